@@ -1,0 +1,16 @@
+# Go sizes its scheduler by the cores that the process may use, which is one.
+global:
+  checkNewVersion: false
+  sendAnonymousUsage: false
+log:
+  level: FATAL
+entryPoints:
+  clients:
+    address: 127.0.0.1:@LISTEN_PORT@
+    transport:
+      respondingTimeouts:
+        readTimeout: 0
+providers:
+  file:
+    filename: routes.yaml
+    watch: false

@@ -1,0 +1,93 @@
+//! Rows of figures, each measured over some rounds.
+
+use anyhow::{Context, Result};
+use serde::Serialize;
+
+use super::figures::{Figures, Quartiles};
+
+#[derive(Serialize)]
+pub struct Table {
+    pub title: String,
+    /// The figure that matters most: it comes first, and is the one charted.
+    pub headline: &'static str,
+    pub rows: Vec<Row>,
+    pub notes: Vec<String>,
+}
+
+#[derive(Serialize)]
+pub struct Row {
+    pub name: String,
+    pub rounds: Vec<Figures>,
+}
+
+impl Table {
+    pub fn new(title: impl Into<String>, headline: &'static str) -> Self {
+        Self { title: title.into(), headline, rows: Vec::new(), notes: Vec::new() }
+    }
+
+    /// Adds a row that was measured once.
+    pub fn push(&mut self, name: impl Into<String>, figures: Figures) {
+        self.rows.push(Row { name: name.into(), rounds: vec![figures] });
+    }
+
+    /// Adds a row for each subject, and measures each once in every round. The order is shuffled,
+    /// so that drift of the machine and the wake of a neighbour fall on all alike.
+    pub fn alternate<T>(
+        mut self,
+        rounds: u32,
+        subjects: impl IntoIterator<Item = (String, T)>,
+        mut measure: impl FnMut(&mut T) -> Result<Figures>,
+    ) -> Result<Self> {
+        let with_row = |(name, subject)| (Row { name, rounds: Vec::new() }, subject);
+        let mut entries: Vec<_> = subjects.into_iter().map(with_row).collect();
+        for _ in 0..rounds {
+            let mut order: Vec<_> = entries.iter_mut().collect();
+            fastrand::shuffle(&mut order);
+            for (row, subject) in order {
+                let place = || format!("{}: {}", self.title, row.name);
+                let figures = measure(subject).with_context(place)?;
+                row.rounds.push(figures);
+            }
+        }
+        self.rows.extend(entries.into_iter().map(|(row, _)| row));
+        Ok(self)
+    }
+
+    /// Notes the headline of each row as a multiple of the first row's.
+    pub fn against_first(mut self) -> Self {
+        if let Some((first, others)) = self.rows.split_first() {
+            let comparisons = others.iter().filter_map(|row| row.compare(first, self.headline));
+            self.notes.extend(comparisons.map(|(_, words)| words + "."));
+        }
+        self
+    }
+
+    pub fn goal(&mut self, finding: &str, goal: &str, met: bool) {
+        let verdict = if met { "met" } else { "**missed**" };
+        self.notes.push(format!("{finding}. Goal: {goal}, {verdict}."));
+    }
+}
+
+impl Row {
+    pub fn quartiles(&self, figure: &str) -> Option<Quartiles> {
+        Quartiles::of(self.values(figure))
+    }
+
+    pub fn median(&self, figure: &str) -> Option<f64> {
+        Some(self.quartiles(figure)?.median)
+    }
+
+    pub fn values(&self, figure: &str) -> impl Iterator<Item = f64> {
+        self.rounds.iter().filter_map(move |round| round.get(figure))
+    }
+
+    /// The ratio to `other`, as a number and in words. It is taken round by round, which cancels
+    /// what the machine did to both.
+    pub fn compare(&self, other: &Self, figure: &str) -> Option<(f64, String)> {
+        let ratios = self.values(figure).zip(other.values(figure)).map(|(a, b)| a / b);
+        let Quartiles { low, median, high } = Quartiles::of(ratios)?;
+        let (ours, theirs) = (&self.name, &other.name);
+        let words = format!("{figure}, {ours} over {theirs}: {median:.2} (quartiles {low:.2} to {high:.2})");
+        Some((median, words))
+    }
+}

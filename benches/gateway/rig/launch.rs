@@ -1,0 +1,71 @@
+//! Every child starts as a copy of this program that sets itself up and then becomes the real
+//! thing. That does the work of `pre_exec` without `unsafe`.
+
+use std::ffi::{OsStr, OsString};
+use std::os::unix::process::CommandExt;
+use std::process::{Command, Stdio};
+
+use anyhow::{Context, Result, ensure};
+use rustix::process::{Gid, Pid, Signal, Uid, getppid, nice, set_parent_process_death_signal};
+use rustix::thread::{set_thread_gid, set_thread_groups, set_thread_uid};
+
+use super::machine;
+
+/// The conventional id of the user and the group without privileges.
+pub const NOBODY: u32 = 65534;
+
+#[derive(Clone, Copy)]
+pub enum Standing {
+    Inherited,
+    /// Runs as [`NOBODY`].
+    Unprivileged,
+    /// Gives way to the load, whose core it shares.
+    Background,
+}
+
+/// A command for `program` on `cores`. Spawn it from the main thread: the kernel kills the child
+/// when the *thread* that started it ends.
+pub fn command(program: impl AsRef<OsStr>, cores: &[usize], standing: Standing) -> Command {
+    // Unlike our path, this still leads to us if the benchmark is rebuilt while it runs.
+    let mut command = Command::new("/proc/self/exe");
+    command.args(["launch", "--parent", &std::process::id().to_string()]);
+    command.args(cores.iter().map(|core| format!("--core={core}")));
+    command.args(match standing {
+        Standing::Inherited => None,
+        Standing::Unprivileged => Some("--unprivileged"),
+        Standing::Background => Some("--background"),
+    });
+    command.arg("--").arg(program).stdin(Stdio::null());
+    command
+}
+
+#[derive(clap::Args)]
+pub struct Args {
+    #[arg(long)]
+    parent: i32,
+    #[arg(long = "core")]
+    cores: Vec<usize>,
+    #[arg(long)]
+    unprivileged: bool,
+    #[arg(long)]
+    background: bool,
+    program: OsString,
+    arguments: Vec<OsString>,
+}
+
+pub fn exec(args: &Args) -> Result<()> {
+    machine::pin(&args.cores)?;
+    if args.background {
+        nice(19)?;
+    }
+    if args.unprivileged {
+        set_thread_groups(&[])?;
+        set_thread_gid(Gid::from_raw(NOBODY))?;
+        set_thread_uid(Uid::from_raw(NOBODY))?;
+    }
+    // Last, because a change of user clears it.
+    set_parent_process_death_signal(Some(Signal::KILL))?;
+    ensure!(getppid() == Pid::from_raw(args.parent), "the benchmark has already ended");
+    let error = Command::new(&args.program).args(&args.arguments).exec();
+    Err(error).with_context(|| format!("cannot run {}", args.program.display()))
+}
