@@ -1,0 +1,167 @@
+{{/* At most 57 characters, which leaves room for "-local". */}}
+{{- define "snigate.fullname" -}}
+{{- $name := contains "snigate" .Release.Name | ternary .Release.Name (printf "%s-snigate" .Release.Name) -}}
+{{- .Values.fullnameOverride | default $name | trunc 57 | trimSuffix "-" -}}
+{{- end -}}
+
+{{/* For RBAC objects outside the release's namespace, where two releases may have the same name. */}}
+{{- define "snigate.globalName" -}}
+{{ include "snigate.fullname" . }}:{{ .Release.Namespace }}
+{{- end -}}
+
+{{- define "snigate.className" -}}
+{{- $name := include "snigate.fullname" . -}}
+{{- if or (eq .Values.group "default") (contains (printf "-%s-" .Values.group) (printf "-%s-" $name)) -}}
+{{ $name }}
+{{- else -}}
+{{ $name }}-{{ .Values.group }}
+{{- end -}}
+{{- end -}}
+
+{{- define "snigate.serviceAccountName" -}}
+{{ .Values.serviceAccount.name | default (include "snigate.fullname" .) }}
+{{- end -}}
+
+{{- define "snigate.selectorLabels" -}}
+app.kubernetes.io/name: snigate
+app.kubernetes.io/instance: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{- define "snigate.labels" -}}
+{{ include "snigate.selectorLabels" . }}
+app.kubernetes.io/version: {{ .Chart.AppVersion | replace "+" "_" | quote }}
+app.kubernetes.io/managed-by: {{ .Release.Service }}
+helm.sh/chart: {{ printf "%s-%s" .Chart.Name .Chart.Version | replace "+" "_" }}
+{{- end -}}
+
+{{/* The metadata of an object that is named after the release and lives in its namespace. */}}
+{{- define "snigate.metadata" -}}
+name: {{ include "snigate.fullname" . }}
+namespace: {{ .Release.Namespace | quote }}
+labels:
+  {{- include "snigate.labels" . | nindent 2 }}
+{{- end -}}
+
+{{- define "snigate.image" -}}
+{{- with .Values.image -}}
+{{- if .digest -}}
+{{ .repository }}@{{ .digest }}
+{{- else -}}
+{{ .repository }}:{{ .tag | default $.Chart.AppVersion }}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{/* `ports` as a JSON list, without the entries set to null and with the defaults filled in. */}}
+{{- define "snigate.ports" -}}
+{{- $ports := list -}}
+{{- range $name, $port := .Values.ports -}}
+{{- if $port -}}
+{{- $port = deepCopy $port -}}
+{{- $_ := set $port "name" $name -}}
+{{- $_ = set $port "containerPort" ($port.containerPort | default $port.port) -}}
+{{- $_ = set $port "expose" (dig "expose" true $port) -}}
+{{- $ports = append $ports $port -}}
+{{- end -}}
+{{- end -}}
+{{- toJson $ports -}}
+{{- end -}}
+
+{{/* The config file's `listeners`, as JSON. */}}
+{{- define "snigate.listeners" -}}
+{{- $listeners := list -}}
+{{- range include "snigate.ports" . | fromJsonArray -}}
+{{- $listener := dict "address" (printf "[::]:%d" (int .containerPort)) "publicPort" (int .port) -}}
+{{- $listeners = append $listeners (merge $listener (pick . "host" "proxyProtocol")) -}}
+{{- end -}}
+{{- toJson $listeners -}}
+{{- end -}}
+
+{{/* The Service whose address goes into status, as NAMESPACE/NAME. Empty if there is none, or no status to write. */}}
+{{- define "snigate.publishService" -}}
+{{- if and .Values.sources (not .Values.publish.addresses) -}}
+{{- if .Values.publish.service -}}
+{{ .Values.publish.service }}
+{{- else if .Values.service.enabled -}}
+{{ .Release.Namespace }}/{{ include "snigate.fullname" . }}
+{{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{/* The namespaces that k8s:// targets in the config file name, as a JSON list. */}}
+{{- define "snigate.targetNamespaces" -}}
+{{- $namespaces := list -}}
+{{- range regexFindAll "k8s://[a-z0-9-]+" (toJson .Values.config.routes) -1 -}}
+{{- $namespaces = append $namespaces (trimPrefix "k8s://" .) -}}
+{{- end -}}
+{{- $namespaces | uniq | toJson -}}
+{{- end -}}
+
+{{/* A duration such as "1m 30s" in whole seconds, rounded up. */}}
+{{- define "snigate.seconds" -}}
+{{- $units := dict "ms" 1 "msec" 1 "millis" 1 -}}
+{{- range $ms, $names := dict "1000" "s sec secs second seconds" "60000" "m min mins minute minutes" "3600000" "h hr hrs hour hours" -}}
+{{- range splitList " " $names }}{{ $_ := set $units . (atoi $ms) }}{{ end -}}
+{{- end -}}
+{{- $total := 0 -}}
+{{- range regexFindAll "[0-9.]+ *[a-z]+" . -1 -}}
+{{- $unit := get $units (regexFind "[a-z]+" .) -}}
+{{- if not $unit }}{{ fail (printf "config.drain: write %q in ms, s, m or h" .) }}{{ end -}}
+{{- $total = addf $total (mulf (regexFind "[0-9.]+" . | float64) $unit) -}}
+{{- end -}}
+{{- divf $total 1000 | ceil | int -}}
+{{- end -}}
+
+{{- define "snigate.gracePeriod" -}}
+{{- $drain := .Values.config.drain | default dict -}}
+{{- /* Where the values say nothing, the binary's own defaults apply. */ -}}
+{{- $needed := add (include "snigate.seconds" ($drain.delay | default "0s")) (include "snigate.seconds" ($drain.over | default "30s")) -}}
+{{- $grace := .Values.terminationGracePeriodSeconds | default (add $needed 10) | int64 -}}
+{{- if le $grace $needed -}}
+{{- fail (printf "terminationGracePeriodSeconds is %d, but config.drain takes %d s: raise it, or set it to 0 to have it worked out" $grace $needed) -}}
+{{- end -}}
+{{- $grace -}}
+{{- end -}}
+
+{{/* Refuses combinations that the schema cannot express. */}}
+{{- define "snigate.validate" -}}
+{{- $v := .Values -}}
+{{- if hasKey $v.config "listeners" -}}
+{{- fail "config.listeners: set `ports` instead, from which the chart writes both the listeners and the Services" -}}
+{{- end -}}
+{{- $bound := dict (toString (int $v.admin.port)) "admin.port" -}}
+{{- $public := dict -}}
+{{- $exposed := false -}}
+{{- range include "snigate.ports" . | fromJsonArray -}}
+{{- $own := toString (int .containerPort) -}}
+{{- $port := toString (int .port) -}}
+{{- if lt (int .containerPort) 1024 -}}
+{{- fail (printf "ports.%s: the process may not bind port %s; set containerPort to 1024 or above" .name $own) -}}
+{{- end -}}
+{{- if hasKey $bound $own }}{{ fail (printf "ports.%s and %s both bind port %s" .name (get $bound $own) $own) }}{{ end -}}
+{{- if hasKey $public $port }}{{ fail (printf "ports.%s and %s both serve port %s" .name (get $public $port) $port) }}{{ end -}}
+{{- $_ := set $bound $own (printf "ports.%s" .name) -}}
+{{- $_ = set $public $port (printf "ports.%s" .name) -}}
+{{- $exposed = or $exposed .expose -}}
+{{- end -}}
+{{- if not $public }}{{ fail "ports: there must be at least one" }}{{ end -}}
+{{- if and $v.service.enabled (not $exposed) -}}
+{{- fail "every port has expose: false; expose one, or set service.enabled to false" -}}
+{{- end -}}
+{{- if and $v.publish.addresses $v.publish.service }}{{ fail "set publish.addresses or publish.service, not both" }}{{ end -}}
+{{- if and $v.sources (not $v.rbac.clusterScoped) (not $v.watchNamespaces) -}}
+{{- fail "rbac.clusterScoped is false, so the whole cluster cannot be watched: set watchNamespaces" -}}
+{{- end -}}
+{{- if and $v.nodeLocalService.enabled (ne $v.kind "DaemonSet") -}}
+{{- fail "nodeLocalService needs kind: DaemonSet, because a node without a gateway would drop its pods' connections" -}}
+{{- end -}}
+{{- if $v.takeOver.enabled -}}
+{{- if ne $v.kind "DaemonSet" }}{{ fail "takeOver needs kind: DaemonSet, so that the new pod starts on the old pod's node" }}{{ end -}}
+{{- if or (has (toString $v.rollingUpdate.maxSurge) (list "0" "0%")) (not (has (toString $v.rollingUpdate.maxUnavailable) (list "0" "0%"))) -}}
+{{- fail "takeOver needs rollingUpdate.maxSurge above 0 and maxUnavailable 0, so that the old pod is there to take over from" -}}
+{{- end -}}
+{{- if $v.networkPolicy.enabled -}}
+{{- fail "networkPolicy would not hold with takeOver, whose pods use the host's network: use the nodes' firewall" -}}
+{{- end -}}
+{{- end -}}
+{{- end -}}

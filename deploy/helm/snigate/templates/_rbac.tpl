@@ -1,0 +1,119 @@
+{{/* A role and its binding. Takes root, name, rules (YAML) and namespace (none for a ClusterRole). */}}
+{{- define "snigate.role" -}}
+{{- if trim .rules }}
+{{- $kind := empty .namespace | ternary "ClusterRole" "Role" }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  name: {{ .name }}
+  {{- with .namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels:
+    {{- include "snigate.labels" .root | nindent 4 }}
+rules:
+  {{- trim .rules | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  name: {{ .name }}
+  {{- with .namespace }}
+  namespace: {{ quote . }}
+  {{- end }}
+  labels:
+    {{- include "snigate.labels" .root | nindent 4 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ .name }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "snigate.serviceAccountName" .root }}
+    namespace: {{ .root.Release.Namespace | quote }}
+{{- end }}
+{{- end -}}
+
+{{/* What any namespace with a backend needs. */}}
+{{- define "snigate.rules.backends" }}
+- apiGroups: [""]
+  resources: [services]
+  verbs: [list, watch]
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [list, watch]
+{{- end }}
+
+{{/* What a watched namespace needs. */}}
+{{- define "snigate.rules.watched" }}
+{{- include "snigate.rules.backends" . }}
+- apiGroups: [""]
+  resources: [events]
+  verbs: [create, patch]
+{{- if has "strimzi" .Values.sources }}
+- apiGroups: [kafka.strimzi.io]
+  resources: [kafkas]
+  verbs: [list, watch]
+{{- end }}
+{{- if has "gateway" .Values.sources }}
+- apiGroups: [gateway.networking.k8s.io]
+  resources: [gateways, tlsroutes, referencegrants]
+  verbs: [list, watch]
+- apiGroups: [gateway.networking.k8s.io]
+  resources: [gateways/status, tlsroutes/status]
+  verbs: [patch]
+{{- end }}
+{{- if has "ingress" .Values.sources }}
+- apiGroups: [networking.k8s.io]
+  resources: [ingresses]
+  verbs: [list, watch]
+- apiGroups: [networking.k8s.io]
+  resources: [ingresses/status]
+  verbs: [patch]
+{{- end }}
+{{- end }}
+
+{{/* The kinds that have no namespace. */}}
+{{- define "snigate.rules.cluster" }}
+{{- if not .Values.zone }}
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get]
+{{- end }}
+{{- if has "gateway" .Values.sources }}
+- apiGroups: [""]
+  resources: [namespaces]
+  verbs: [list, watch]
+- apiGroups: [gateway.networking.k8s.io]
+  resources: [gatewayclasses]
+  verbs: [list, watch]
+- apiGroups: [gateway.networking.k8s.io]
+  resources: [gatewayclasses/status]
+  verbs: [patch]
+{{- end }}
+{{- if has "ingress" .Values.sources }}
+- apiGroups: [networking.k8s.io]
+  resources: [ingressclasses]
+  verbs: [list, watch]
+{{- end }}
+{{- end }}
+
+{{/* The Lease that picks the one pod that writes status. RBAC cannot limit `create` to a name. */}}
+{{- define "snigate.rules.lease" }}
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  verbs: [create]
+- apiGroups: [coordination.k8s.io]
+  resources: [leases]
+  resourceNames: [snigate-{{ .Values.group }}]
+  verbs: [get, update]
+{{- end }}
+
+{{/* Takes the name of the published Service. */}}
+{{- define "snigate.rules.publish" }}
+- apiGroups: [""]
+  resources: [services]
+  resourceNames: [{{ quote . }}]
+  verbs: [get]
+{{- end }}

@@ -1,0 +1,195 @@
+{{- include "snigate.validate" . }}
+{{- $takeOver := .Values.takeOver.enabled }}
+{{- $deployment := eq .Values.kind "Deployment" }}
+apiVersion: apps/v1
+kind: {{ .Values.kind }}
+metadata:
+  {{- include "snigate.metadata" . | nindent 2 }}
+spec:
+  {{- if $deployment }}
+  replicas: {{ int .Values.replicas }}
+  {{- end }}
+  minReadySeconds: {{ int .Values.minReadySeconds }}
+  {{ $deployment | ternary "strategy" "updateStrategy" }}:
+    type: RollingUpdate
+    rollingUpdate:
+      {{- toYaml .Values.rollingUpdate | nindent 6 }}
+  selector:
+    matchLabels:
+      {{- include "snigate.selectorLabels" . | nindent 6 }}
+  template:
+    metadata:
+      {{- /* No chart version here: a new chart that changes nothing in the pod should not roll it. */}}
+      labels:
+        {{- include "snigate.selectorLabels" . | nindent 8 }}
+        {{- with omit .Values.podLabels "app.kubernetes.io/name" "app.kubernetes.io/instance" }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+      annotations:
+        {{- /* The listeners are the only part of the config file that needs a new process. */}}
+        checksum/listeners: {{ include "snigate.listeners" . | sha256sum | quote }}
+        kubectl.kubernetes.io/default-container: snigate
+        {{- with .Values.podAnnotations }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}
+    spec:
+      serviceAccountName: {{ include "snigate.serviceAccountName" . }}
+      {{- /* A Service called snigate would inject SNIGATE_* variables. */}}
+      enableServiceLinks: false
+      terminationGracePeriodSeconds: {{ include "snigate.gracePeriod" . }}
+      {{- $security := deepCopy .Values.podSecurityContext }}
+      {{- if $takeOver }}
+      {{- $_ := set $security "runAsUser" (int .Values.takeOver.runAsUser) }}
+      {{- $_ = set $security "runAsNonRoot" (ne (int .Values.takeOver.runAsUser) 0) }}
+      hostNetwork: true
+      dnsPolicy: ClusterFirstWithHostNet
+      {{- end }}
+      securityContext:
+        {{- toYaml $security | nindent 8 }}
+      {{- with .Values.priorityClassName }}
+      priorityClassName: {{ . }}
+      {{- end }}
+      {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "initContainers" }}
+      {{- with get $.Values $key }}
+      {{ $key }}:
+        {{- toYaml . | nindent 8 }}
+      {{- end }}
+      {{- end }}
+      {{- if $deployment }}
+      topologySpreadConstraints:
+        {{- with .Values.topologySpreadConstraints }}
+        {{- toYaml . | nindent 8 }}
+        {{- else }}
+        {{- range list "topology.kubernetes.io/zone" "kubernetes.io/hostname" }}
+        - topologyKey: {{ . }}
+          maxSkew: 1
+          whenUnsatisfiable: ScheduleAnyway
+          matchLabelKeys: [pod-template-hash]
+          labelSelector:
+            matchLabels:
+              {{- include "snigate.selectorLabels" $ | nindent 14 }}
+        {{- end }}
+        {{- end }}
+      {{- end }}
+      containers:
+        - name: snigate
+          image: {{ include "snigate.image" . | quote }}
+          imagePullPolicy: {{ .Values.image.pullPolicy }}
+          args:
+            - run
+            - --config=/etc/snigate/config.yaml
+            - --admin=[::]:{{ int .Values.admin.port }}
+            - --group={{ .Values.group }}
+            {{- with .Values.sources }}
+            - --kubernetes={{ join "," . }}
+            {{- range $.Values.watchNamespaces }}
+            - --watch-namespace={{ . }}
+            {{- end }}
+            {{- range $.Values.publish.addresses }}
+            - {{ printf "--publish-address=%s" . | quote }}
+            {{- end }}
+            {{- end }}
+            {{- with include "snigate.publishService" . }}
+            - --publish-service={{ . }}
+            {{- end }}
+            {{- with .Values.zone }}
+            - {{ printf "--zone=%s" . | quote }}
+            {{- end }}
+            {{- with .Values.workers }}
+            - --workers={{ int . }}
+            {{- end }}
+            - --log-format={{ .Values.log.format }}
+            - --log-level={{ .Values.log.level }}
+            {{- if .Values.log.access }}
+            - --access-log
+            {{- end }}
+            {{- if $takeOver }}
+            - --take-over
+            {{- end }}
+            {{- range .Values.extraArgs }}
+            - {{ quote . }}
+            {{- end }}
+          env:
+            - name: SNIGATE_CONTROL
+              value: /run/snigate/control.sock
+            - name: NODE_NAME
+              valueFrom:
+                fieldRef:
+                  fieldPath: spec.nodeName
+            - name: POD_NAMESPACE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.namespace
+            {{- if $takeOver }}
+            - name: SNIGATE_INSTANCE
+              valueFrom:
+                fieldRef:
+                  fieldPath: metadata.uid
+            {{- end }}
+            {{- with .Values.extraEnv }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+          {{- if $takeOver }}
+          {{- /*
+          Declared ports would keep the new pod off the old pod's node, and the other pod's process could answer an
+          HTTP probe. There is no liveness probe: a pod that waits for its turn, or has had it, serves nothing.
+          */}}
+          readinessProbe:
+            exec:
+              command: [snigate, ready]
+            {{- set (deepCopy .Values.readinessProbe) "periodSeconds" (int .Values.takeOver.probePeriodSeconds) | toYaml | nindent 12 }}
+          {{- else }}
+          ports:
+            {{- range include "snigate.ports" . | fromJsonArray }}
+            - name: {{ .name }}
+              containerPort: {{ int .containerPort }}
+              protocol: TCP
+            {{- end }}
+            - name: admin
+              containerPort: {{ int .Values.admin.port }}
+              protocol: TCP
+          readinessProbe:
+            httpGet:
+              path: /readyz
+              port: admin
+            {{- toYaml .Values.readinessProbe | nindent 12 }}
+          {{- with .Values.livenessProbe }}
+          livenessProbe:
+            httpGet:
+              path: /healthz
+              port: admin
+            {{- toYaml . | nindent 12 }}
+          {{- end }}
+          {{- end }}
+          terminationMessagePolicy: FallbackToLogsOnError
+          resources:
+            {{- toYaml .Values.resources | nindent 12 }}
+          securityContext:
+            {{- toYaml .Values.securityContext | nindent 12 }}
+          volumeMounts:
+            {{- /* The whole directory: a subPath mount would never see a change. */}}
+            - name: config
+              mountPath: /etc/snigate
+              readOnly: true
+            - name: control
+              mountPath: /run/snigate
+            {{- with .Values.extraVolumeMounts }}
+            {{- toYaml . | nindent 12 }}
+            {{- end }}
+      volumes:
+        - name: config
+          configMap:
+            name: {{ include "snigate.fullname" . }}
+        - name: control
+          {{- if $takeOver }}
+          hostPath:
+            path: {{ .Values.takeOver.hostPath | default (printf "/run/snigate/%s/%s" .Release.Namespace (include "snigate.fullname" .)) | quote }}
+            type: DirectoryOrCreate
+          {{- else }}
+          emptyDir:
+            medium: Memory
+            sizeLimit: 1Mi
+          {{- end }}
+        {{- with .Values.extraVolumes }}
+        {{- toYaml . | nindent 8 }}
+        {{- end }}

@@ -1,0 +1,235 @@
+image:
+  # No image is published yet: build one, push it, and name it here (docs/install.md).
+  repository: snigate
+  # Default: the chart's appVersion.
+  tag: ""
+  # sha256:...; wins over the tag.
+  digest: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# Default: the release name, with "-snigate" added unless it already says so.
+fullnameOverride: ""
+
+# ---- What is served
+
+# This release serves the objects whose snigate.io/group annotation has this value. Objects without the annotation
+# belong to "default". Give each release in a cluster its own group.
+group: default
+
+# Which objects make routes. RBAC is granted for these alone. With [], only `config.routes` is served.
+sources: [strimzi, gateway, ingress, service]
+
+# Watch these namespaces alone, with a Role in each. They must exist. Default: the whole cluster.
+watchNamespaces: []
+
+# The config file (docs/configuration.md), except `listeners`, which the chart writes from `ports`.
+# Running pods reload it, so a change of routes restarts nothing.
+config:
+  drain:
+    # Keep accepting for this long after SIGTERM: longer than the load balancer takes to notice.
+    delay: 15s
+    # Then close the connections evenly over this time.
+    over: 30s
+  # claims:
+  #   "*.kafka.example.com": [kafka]
+  # routes:
+  #   - host: b{id}.kafka.example.com
+  #     to: k8s://kafka/cluster-broker-externaltls-{id}:9095
+
+# Listeners, by port name. A change rolls the pods. Set an entry to null to remove it.
+ports:
+  tls:
+    # What clients dial, and what a Gateway listener names.
+    port: 443
+    # What the process binds: 1024 or above. Default: the same as `port`.
+    containerPort: 9443
+    # nodePort: 30443
+    # proxyProtocol: {from: [10.0.8.0/24]}
+  # redis:
+  #   port: 6379
+  #   host: redis.example.com  # plain TCP: every connection takes this route
+  #   expose: false            # on the node-local Service only, not on the load balancer
+
+gatewayClass:
+  # true, false, or auto: create it if the cluster has the Gateway API.
+  create: auto
+  # Default: the release's full name, followed by the group unless that is "default" or already in it.
+  name: ""
+
+ingressClass:
+  create: true
+  # Default: as for the GatewayClass.
+  name: ""
+
+# The address written into Gateway and Ingress status. Default: that of this release's Service.
+publish:
+  # IP addresses or host names, for a load balancer that is managed elsewhere.
+  addresses: []
+  # Or another Service, as NAMESPACE/NAME.
+  service: ""
+
+# ---- How clients get there
+
+service:
+  enabled: true
+  # LoadBalancer, NodePort, or ClusterIP for a load balancer that is managed elsewhere and targets the pods.
+  type: LoadBalancer
+  annotations: {}
+  labels: {}
+  # Local keeps the client's address, and saves a hop between nodes.
+  externalTrafficPolicy: Local
+  loadBalancerClass: ""
+  loadBalancerSourceRanges: []
+  # Default: the cluster's primary family. The pods listen on both.
+  ipFamilyPolicy: ""
+  ipFamilies: []
+
+# A second Service, FULLNAME-local, that takes each pod to the gateway on its own node, and so in its own zone.
+nodeLocalService:
+  enabled: false
+  annotations: {}
+
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers that may reach `ports`. Default: anyone.
+  clientsFrom: []
+  # Peers that may reach the admin port. Default: any pod in the cluster.
+  adminFrom: []
+  # Egress rules. Default: no limit. If you set any, allow DNS, the API server and every backend.
+  egress: []
+
+# ---- The process
+
+admin:
+  # /metrics, /healthz and /readyz.
+  port: 9901
+
+log:
+  format: json
+  level: info
+  # One line for each connection.
+  access: false
+
+# Data-path threads. Default (0): one for each CPU that the container may use.
+workers: 0
+# Default: the zone label of the pod's node.
+zone: ""
+extraArgs: []
+extraEnv: []
+
+# ---- The pods
+
+# DaemonSet or Deployment.
+kind: DaemonSet
+
+# Upgrade without closing a connection: each new pod takes the sockets of the old pod on its node
+# (docs/upgrades.md). It needs a DaemonSet, the host's network and a hostPath, so the namespace must allow the
+# "privileged" Pod Security level, and every containerPort and the admin port must be free on the nodes.
+takeOver:
+  enabled: false
+  # Holds the control socket. Default: /run/snigate/NAMESPACE/FULLNAME.
+  hostPath: ""
+  # The kubelet makes the directory for root, so the default is uid 0, with no capabilities. For any other uid, make
+  # the directory on each node yourself. A pod cannot take over from one with another uid.
+  runAsUser: 0
+  # Between the old process's exit and the new pod's next probe, Services have no ready endpoint on the node.
+  probePeriodSeconds: 1
+
+# The next three are for a Deployment.
+replicas: 3
+podDisruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+# Default: spread over zones and nodes as far as possible.
+topologySpreadConstraints: []
+
+# The new pod is ready before the old one starts to drain.
+rollingUpdate:
+  maxSurge: 1
+  maxUnavailable: 0
+minReadySeconds: 10
+# Default (0): drain.delay + drain.over + 10. Set it to change the drain without rolling the pods.
+terminationGracePeriodSeconds: 0
+
+# The memory limit also caps connections, at 32 KiB each after 64 MiB: 512Mi allows 14,336.
+# There is no CPU limit, because throttling would stall every connection in the pod.
+resources:
+  requests:
+    cpu: 100m
+    memory: 128Mi
+  limits:
+    memory: 512Mi
+
+readinessProbe:
+  periodSeconds: 2
+  timeoutSeconds: 2
+  failureThreshold: 3
+# Slow to give up, because a restart closes every connection. Not used with takeOver.
+livenessProbe:
+  periodSeconds: 10
+  timeoutSeconds: 5
+  failureThreshold: 6
+
+nodeSelector:
+  kubernetes.io/os: linux
+tolerations: []
+affinity: {}
+priorityClassName: ""
+podLabels: {}
+podAnnotations: {}
+initContainers: []
+extraVolumes: []
+extraVolumeMounts: []
+
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 65532
+  runAsGroup: 65532
+  seccompProfile:
+    type: RuntimeDefault
+securityContext:
+  allowPrivilegeEscalation: false
+  readOnlyRootFilesystem: true
+  capabilities:
+    drop: [ALL]
+
+serviceAccount:
+  create: true
+  # Default: the release's full name.
+  name: ""
+  annotations: {}
+
+rbac:
+  create: true
+  # With false, the chart makes nothing cluster-scoped: no ClusterRole and no classes. It needs `watchNamespaces`.
+  # Gateways, Ingresses and the node's zone are then out of reach; Kafkas, Services and `config.routes` work.
+  clusterScoped: true
+
+# ---- Monitoring (docs/monitoring.md). The first two need the Prometheus Operator's CRDs.
+
+podMonitor:
+  enabled: false
+  labels: {}
+  interval: 30s
+  relabelings: []
+  metricRelabelings: []
+
+prometheusRule:
+  enabled: false
+  labels: {}
+  # Added to every alert.
+  alertLabels: {}
+  # Names of alerts to leave out.
+  disabled: []
+  # PromQL label matchers that pick this release's series. Default: the PodMonitor's job, or every job without it.
+  selector: ""
+
+# A ConfigMap for Grafana's dashboard sidecar. One dashboard shows every release, so enable it in one.
+dashboard:
+  enabled: false
+  # Default: the release's namespace.
+  namespace: ""
+  labels:
+    grafana_dashboard: "1"
+  annotations: {}
