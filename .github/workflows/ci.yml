@@ -1,0 +1,47 @@
+name: ci
+
+on:
+  push:
+    branches: [main]
+  pull_request:
+  workflow_call:
+
+permissions:
+  contents: read
+
+concurrency:
+  group: ci-${{ github.ref }}
+  cancel-in-progress: ${{ github.event_name == 'pull_request' }}
+
+jobs:
+  test:
+    runs-on: ubuntu-24.04
+    timeout-minutes: 60
+    steps:
+      - uses: actions/checkout@v5
+        with:
+          persist-credentials: false
+      - name: Install Rust
+        run: |
+          version=$(sed -n 's/^rust-version = "\(.*\)"$/\1/p' Cargo.toml)
+          rustup toolchain install "$version" --profile minimal --component clippy,rustfmt
+          rustup default "$version"
+      - uses: Swatinem/rust-cache@v2
+      - name: Install the servers and clients that the tests run
+        run: |
+          sudo apt-get update
+          sudo apt-get install --yes --no-install-recommends iproute2 haproxy kcat prometheus redis-server shellcheck
+          sudo systemctl stop haproxy prometheus redis-server
+      - uses: mamba-org/setup-micromamba@v2
+        with:
+          environment-name: tools
+          create-args: -c conda-forge kubernetes-server=1.34 kubernetes-client=1.34 etcd kubernetes-helm consul actionlint
+          cache-environment: true
+          init-shell: none
+      - name: Put the tools on PATH
+        run: |
+          echo "$MAMBA_ROOT_PREFIX/envs/tools/bin" >>"$GITHUB_PATH"
+          dirname "$MAMBA_EXE" >>"$GITHUB_PATH"
+      - name: Allow the user namespaces that the network tests run in
+        run: sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
+      - run: .ci/run
