@@ -1,0 +1,140 @@
+//! The text of a scrape.
+//!
+//! The recorder cannot remove a series, so the figures of routes are written here, from their own
+//! counters. A label is always a valid host, so it needs no escaping.
+
+use std::{
+    collections::BTreeMap,
+    fmt::{Display, Write},
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+    },
+    time::{SystemTime, UNIX_EPOCH},
+};
+
+use crate::{
+    clock::Tick,
+    metrics,
+    outcome::{Outcome, Reason},
+    route::{RouteFigures, Routing},
+    sys,
+};
+
+#[derive(Default)]
+struct Row {
+    /// `None` for a route that no client has asked for yet.
+    figures: Option<Arc<RouteFigures>>,
+    endpoints: Option<usize>,
+}
+
+struct Page(String);
+
+pub fn render(routing: &Routing) -> String {
+    let mut page = Page(metrics::render());
+    page.routes(&rows(routing), &routing.figures.unrouted);
+    page.process();
+    page.0
+}
+
+fn rows(routing: &Routing) -> BTreeMap<String, Row> {
+    let mut rows = BTreeMap::<String, Row>::new();
+    for served in routing.survey(&routing.table.load_full()) {
+        let row = rows.entry(served.label()).or_default();
+        match served.resolved {
+            // The next scrape will know.
+            Some(resolved) if !resolved.questions.is_empty() => {
+                resolved.questions.into_iter().for_each(|question| _ = routing.dns.ask(question, || {}));
+            }
+            Some(resolved) => *row.endpoints.get_or_insert(0) += resolved.usable().count(),
+            None => {}
+        }
+    }
+    routing.figures.retain(|label| rows.contains_key(label));
+    for figures in routing.figures.all() {
+        let row = rows.entry(figures.label.to_string()).or_default();
+        row.figures = Some(figures);
+    }
+    rows
+}
+
+impl Page {
+    fn routes(&mut self, rows: &BTreeMap<String, Row>, unrouted: &RouteFigures) {
+        let unused = RouteFigures::default();
+        let routes = || rows.iter().map(|(route, row)| (route.as_str(), row.figures.as_deref().unwrap_or(&unused)));
+        let read = |counter: &AtomicU64| counter.load(Relaxed);
+
+        let active = routes().map(|(route, figures)| (route, None, figures.active.load(Relaxed).into()));
+        self.by_route("snigate_connections_active", "Connections that are open or being dialled.", active);
+        let total = routes().map(|(route, figures)| (route, None, read(&figures.total)));
+        self.by_route("snigate_connections_total", "Connections that reached a backend.", total);
+
+        let ended = routes().flat_map(|(route, figures)| {
+            Outcome::ALL
+                .map(|outcome| (route, Some(("outcome", outcome.label())), read(&figures.ended[outcome as usize])))
+        });
+        self.by_route(
+            "snigate_connections_ended_total",
+            "Connections that ended, by how.",
+            ended.filter(|(.., count)| *count > 0),
+        );
+        let refused = std::iter::once(("", unrouted)).chain(routes()).flat_map(|(route, figures)| {
+            Reason::ALL.map(|reason| (route, Some(("reason", reason.label())), read(&figures.refused[reason as usize])))
+        });
+        let refused = refused.filter(|(route, _, count)| *count > 0 || route.is_empty());
+        self.by_route("snigate_connections_refused_total", "Clients that never reached a backend, by why.", refused);
+
+        let bytes = routes().flat_map(|(route, figures)| {
+            let directions = ["to_backend", "to_client"].into_iter().zip(&figures.bytes);
+            directions.map(move |(direction, bytes)| (route, Some(("direction", direction)), read(bytes)))
+        });
+        self.by_route("snigate_bytes_total", "Bytes relayed.", bytes);
+        let cross_zone = routes().map(|(route, figures)| (route, None, read(&figures.cross_zone_bytes)));
+        self.by_route(
+            "snigate_cross_zone_bytes_total",
+            "Bytes relayed to or from an endpoint in another zone.",
+            cross_zone,
+        );
+        let endpoints = rows.iter().filter_map(|(route, row)| Some((route.as_str(), None, row.endpoints? as u64)));
+        self.by_route("snigate_route_endpoints", "Endpoints that may be dialled.", endpoints);
+    }
+
+    fn process(&mut self) {
+        let started = SystemTime::now() - Tick::now().since(Tick::default());
+        let started = started.duration_since(UNIX_EPOCH).unwrap_or_default().as_secs();
+        self.single("process_start_time_seconds", "When the process started, since the Unix epoch.", started);
+        self.single("process_max_fds", "The limit on open descriptors.", sys::process::descriptor_limit());
+        if let Some(usage) = sys::process::usage() {
+            self.single("process_cpu_seconds_total", "User and system CPU time.", usage.cpu_seconds);
+            self.single("process_open_fds", "Open descriptors.", usage.open_descriptors);
+            self.single("process_resident_memory_bytes", "Resident memory.", usage.resident_bytes);
+            self.single("process_virtual_memory_bytes", "Virtual memory.", usage.virtual_bytes);
+            self.single("process_threads", "Threads.", usage.threads);
+        }
+    }
+
+    fn by_route<'a>(
+        &mut self,
+        name: &str,
+        help: &str,
+        samples: impl Iterator<Item = (&'a str, Option<(&'a str, &'a str)>, u64)>,
+    ) {
+        self.heading(name, help);
+        for (route, second_label, value) in samples {
+            _ = match second_label {
+                Some((label, text)) => writeln!(self.0, "{name}{{route=\"{route}\",{label}=\"{text}\"}} {value}"),
+                None => writeln!(self.0, "{name}{{route=\"{route}\"}} {value}"),
+            };
+        }
+    }
+
+    fn single(&mut self, name: &str, help: &str, value: impl Display) {
+        self.heading(name, help);
+        _ = writeln!(self.0, "{name} {value}");
+    }
+
+    fn heading(&mut self, name: &str, help: &str) {
+        let kind = if name.ends_with("_total") { "counter" } else { "gauge" };
+        _ = writeln!(self.0, "# HELP {name} {help}\n# TYPE {name} {kind}");
+    }
+}

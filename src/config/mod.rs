@@ -1,0 +1,209 @@
+//! The settings, from the config file and from the flags that win over it.
+//!
+//! A file is taken whole or not at all, and a refusal names the line, the key and the fix.
+
+mod field;
+mod read;
+mod yaml;
+
+use std::{
+    collections::BTreeSet,
+    fmt,
+    fs::File,
+    io::{self, Read},
+    net::{IpAddr, Ipv6Addr, SocketAddr},
+    path::{Path, PathBuf},
+    sync::Arc,
+    time::Duration,
+};
+
+use ipnet::IpNet;
+
+use crate::{
+    claim::{Backend, Claim, Member, Origin},
+    host::{HostName, HostPattern},
+    policy::Rules,
+    sys,
+    target::Target,
+    text::{list_items, printable, quoted},
+    values::Parsed,
+};
+
+const MAX_FILE_BYTES: u64 = 32 << 20;
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Config {
+    pub listeners: Vec<Listener>,
+    /// `None` is `auto`.
+    pub max_connections: Option<u32>,
+    pub hello_timeout: Duration,
+    pub drain: Drain,
+    /// The `claims` key: who may serve which names.
+    pub owners: Vec<Ownership>,
+    pub defaults: Rules,
+    pub routes: Vec<Arc<Claim>>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Listener {
+    pub address: SocketAddr,
+    pub public_port: u16,
+    pub proxy_protocol: Option<ProxyProtocol>,
+    /// Makes it a plain TCP listener, whose connections all take this name's route.
+    pub host: Option<HostName>,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct ProxyProtocol {
+    pub from: Vec<IpNet>,
+    pub optional: bool,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Drain {
+    pub delay: Duration,
+    pub over: Duration,
+}
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Ownership {
+    pub host: HostPattern,
+    pub owners: Vec<Box<str>>,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            listeners: vec![Listener::on((Ipv6Addr::UNSPECIFIED, 9443).into())],
+            max_connections: None,
+            hello_timeout: Duration::from_secs(5),
+            drain: Drain { delay: Duration::ZERO, over: Duration::from_secs(30) },
+            owners: Vec::new(),
+            defaults: Rules::default(),
+            routes: Vec::new(),
+        }
+    }
+}
+
+impl Listener {
+    pub fn on(address: SocketAddr) -> Self {
+        Self { address, public_port: address.port(), proxy_protocol: None, host: None }
+    }
+}
+
+impl ProxyProtocol {
+    pub fn trusts(&self, peer: IpAddr) -> bool {
+        self.from.iter().any(|network| network.contains(&peer))
+    }
+}
+
+/// What is wrong at one place in a file.
+#[derive(Debug, PartialEq)]
+pub struct Fault {
+    line: usize,
+    column: usize,
+    message: String,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub enum ConfigError {
+    #[error("cannot read {}: {cause}", .path.display())]
+    Unreadable { path: PathBuf, cause: io::Error },
+    #[error("{}:{fault}", .path.display())]
+    Invalid { path: PathBuf, fault: Fault },
+    #[error("{0}")]
+    Unusable(String),
+}
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}: {}", self.line, self.column, printable(&self.message))
+    }
+}
+
+/// The flags of `run` that overlap with the file.
+#[derive(Clone, Debug, Default)]
+pub struct Flags {
+    pub listen: Vec<SocketAddr>,
+    pub routes: Vec<Arc<Claim>>,
+}
+
+impl Config {
+    /// `None` for a file with nothing in it but comments.
+    pub fn load(path: &Path) -> Result<Option<Self>, ConfigError> {
+        let unreadable = |cause| ConfigError::Unreadable { path: path.into(), cause };
+        let mut bytes = Vec::new();
+        File::open(path).and_then(|file| file.take(MAX_FILE_BYTES + 1).read_to_end(&mut bytes)).map_err(unreadable)?;
+        if bytes.len() as u64 > MAX_FILE_BYTES {
+            return Err(unreadable(io::Error::other("it is larger than 32 MiB; one pattern can replace many routes")));
+        }
+        Self::parse(&bytes, &path.to_string_lossy()).map_err(|fault| ConfigError::Invalid { path: path.into(), fault })
+    }
+
+    pub fn parse(bytes: &[u8], file_name: &str) -> Result<Option<Self>, Fault> {
+        yaml::parse(bytes)?.map(|root| read::config(&root, file_name)).transpose()
+    }
+
+    /// Applies the flags, then checks what only the whole can show.
+    pub fn with_flags(mut self, flags: &Flags) -> Result<Self, ConfigError> {
+        if !flags.listen.is_empty() {
+            let from_file = |address| self.listeners.iter().find(|listener| listener.address == address).cloned();
+            self.listeners =
+                flags.listen.iter().map(|&address| from_file(address).unwrap_or(Listener::on(address))).collect();
+        }
+        for (index, route) in flags.routes.iter().enumerate() {
+            if flags.routes[..index].iter().any(|earlier| earlier.host == route.host && earlier != route) {
+                let host = &route.host;
+                return Err(ConfigError::Unusable(format!(
+                    "--route names {host} twice; list its targets as {host}=A,B"
+                )));
+            }
+        }
+        self.routes.splice(..0, flags.routes.iter().cloned());
+        self.refuse_loops()?;
+        Ok(self)
+    }
+
+    /// Each public port once.
+    pub fn public_ports(&self) -> Vec<u16> {
+        Vec::from_iter(BTreeSet::from_iter(self.listeners.iter().map(|listener| listener.public_port)))
+    }
+
+    fn refuse_loops(&self) -> Result<(), ConfigError> {
+        for (route, member) in self.routes.iter().flat_map(|route| route.members().map(move |member| (route, member))) {
+            if let Target::Address(target) = member.target
+                && self.listeners.iter().any(|listener| sys::socket::reaches(target, listener.address))
+            {
+                return Err(ConfigError::Unusable(format!(
+                    "{}: the target {target} of {} is the gateway's own listener, which would loop; name the backend instead",
+                    route.origin, route.host
+                )));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// Parses the value of `--route`: `HOST=TARGET[,TARGET...]`.
+pub fn route_flag(text: &str) -> Parsed<Arc<Claim>> {
+    let form = "write HOST=TARGET, as in b{id}.kafka.example.com=k8s://kafka/broker-{id}:9095";
+    let (host, targets) =
+        text.split_once('=').filter(|(_, targets)| list_items(targets).next().is_some()).ok_or(form)?;
+    let host = parse_host(host)?;
+    let members = list_items(targets).map(|text| Ok(Member { target: parse_target(text, &host)?, zone: None }));
+    let backend = Backend { weight: 1, members: members.collect::<Parsed<_>>()? };
+    // Older than any line of the file, so that the flag wins.
+    let origin = Origin { created: -1, ..Origin::file("flag", "--route") };
+    Ok(Arc::new(Claim::new(host, vec![backend], Arc::default(), origin.into())))
+}
+
+pub fn parse_host(text: &str) -> Parsed<HostPattern> {
+    HostPattern::parse(text).map_err(|error| format!("{} is not a host: {error}", quoted(text)))
+}
+
+fn parse_target(text: &str, host: &HostPattern) -> Parsed<Target> {
+    Target::parse(text, host).map_err(|error| format!("{} is not a target: {error}", quoted(text)))
+}
+
+#[cfg(test)]
+mod tests;

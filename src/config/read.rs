@@ -1,0 +1,160 @@
+//! What each key of the config file means.
+
+use std::{collections::HashMap, sync::Arc};
+
+use super::{
+    Config, Fault, Listener, Ownership, ProxyProtocol,
+    field::{Field, Section},
+    parse_host, parse_target,
+    yaml::Node,
+};
+use crate::{
+    claim::{Backend, Claim, Member, Origin},
+    host::{HostName, HostPattern},
+    policy::{KEYS, Key, Rules},
+    text::{list_items, quoted},
+    values::{self, Parsed},
+};
+
+pub fn config(root: &Node, file_name: &str) -> Result<Config, Fault> {
+    let top = Field::root(root).section(&["listeners", "limits", "drain", "claims", "defaults", "routes"])?;
+    let mut config = Config::default();
+    if let Some(field) = top.get("listeners") {
+        config.listeners = Some(listeners(field)?).filter(|list| !list.is_empty()).unwrap_or(config.listeners);
+    }
+    if let Some(field) = top.get("limits") {
+        let limits = field.section(&["maxConnections", "helloTimeout"])?;
+        let count_or_auto = |text| values::unless_word("auto", text, values::count);
+        config.max_connections = limits.optional("maxConnections", count_or_auto)?.flatten();
+        config.hello_timeout = limits.optional("helloTimeout", values::timeout)?.unwrap_or(config.hello_timeout);
+    }
+    if let Some(field) = top.get("drain") {
+        let drain = field.section(&["delay", "over"])?;
+        config.drain.delay = drain.optional("delay", values::duration)?.unwrap_or(config.drain.delay);
+        config.drain.over = drain.optional("over", values::duration)?.unwrap_or(config.drain.over);
+    }
+    if let Some(field) = top.get("claims") {
+        config.owners = owners(field)?;
+    }
+    if let Some(field) = top.get("defaults") {
+        config.defaults = rules(&field.section(&with_policy_keys(&[]))?)?;
+    }
+    if let Some(field) = top.get("routes") {
+        config.routes = routes(field, file_name)?;
+    }
+    Ok(config)
+}
+
+fn listeners(field: &Field) -> Result<Vec<Listener>, Fault> {
+    // A take-over passes them all in one message.
+    const MAX_LISTENERS: usize = 250;
+    let mut listeners: Vec<Listener> = Vec::new();
+    for item in field.items() {
+        let section = item.section(&["address", "publicPort", "proxyProtocol", "host"])?;
+        let address = section.require("address")?.parse(values::listen_address)?;
+        if address.port() != 0 && listeners.iter().any(|earlier| earlier.address == address) {
+            return Err(item.fault(format!("{address} is listed twice; keep one of the two")));
+        }
+        if listeners.len() == MAX_LISTENERS {
+            return Err(item.fault(format!("there may be at most {MAX_LISTENERS} listeners")));
+        }
+        let one_name =
+            |text| HostName::parse(text).map_err(|error| format!("{} is not one exact name: {error}", quoted(text)));
+        listeners.push(Listener {
+            address,
+            public_port: section.optional("publicPort", values::port)?.unwrap_or(address.port()),
+            proxy_protocol: section.get("proxyProtocol").map(proxy_protocol).transpose()?,
+            host: section.optional("host", one_name)?,
+        });
+    }
+    Ok(listeners)
+}
+
+fn proxy_protocol(field: &Field) -> Result<ProxyProtocol, Fault> {
+    let section = field.section(&["from", "optional"])?;
+    let from = networks(section.require("from")?)?;
+    if from.is_empty() {
+        return Err(field.fault("`from` is empty; list the load balancer's CIDRs"));
+    }
+    Ok(ProxyProtocol { from, optional: section.optional("optional", values::flag)?.unwrap_or(false) })
+}
+
+/// A list, whose items may be separated by commas as in an annotation.
+fn networks(field: &Field) -> Result<Vec<ipnet::IpNet>, Fault> {
+    Ok(field.parse_items(|text| list_items(text).map(values::network).collect::<Parsed<Vec<_>>>())?.concat())
+}
+
+fn owners(field: &Field) -> Result<Vec<Ownership>, Fault> {
+    let owner = |text: &str| match HostName::parse(text.strip_prefix("consul://").unwrap_or(text)) {
+        Ok(_) => Ok(text.to_ascii_lowercase().into()),
+        Err(_) => Err(format!("{} is neither a namespace nor consul://SERVICE", quoted(text))),
+    };
+    let mut seen = FirstLines::default();
+    let entries = field.entries()?.into_iter();
+    entries
+        .map(|(host, owners)| Ok(Ownership { host: seen.new_host(&host)?, owners: owners.parse_items(owner)? }))
+        .collect()
+}
+
+fn with_policy_keys(own: &[&'static str]) -> Vec<&'static str> {
+    own.iter().copied().chain(KEYS.iter().map(|(_, name, _)| *name)).collect()
+}
+
+fn rules(section: &Section) -> Result<Rules, Fault> {
+    let mut rules = Rules::default();
+    for (key, name, _) in KEYS {
+        match section.get(name) {
+            Some(field) if key == Key::Allow => rules.set_allow(networks(field)?),
+            Some(field) => field.parse(|text| rules.set(key, text))?,
+            None => {}
+        }
+    }
+    Ok(rules)
+}
+
+fn routes(field: &Field, file_name: &str) -> Result<Vec<Arc<Claim>>, Fault> {
+    let known = with_policy_keys(&["host", "to"]);
+    let mut seen = FirstLines::default();
+    // Most routes have the rules of the one before, so they share them.
+    let mut shared = Arc::<Rules>::default();
+    let route = |item: Field| {
+        let section = item.section(&known)?;
+        let host = seen.new_host(section.require("host")?)?;
+        let to = section.require("to")?;
+        let members = to.items().iter().map(|item| member(item, &host)).collect::<Result<Box<[_]>, _>>()?;
+        if members.is_empty() {
+            return Err(to.fault("no target is given; add an address, a DNS name, or a k8s:// or consul:// target"));
+        }
+        let rules = rules(&section)?;
+        if rules != *shared {
+            shared = Arc::new(rules);
+        }
+        let origin = Origin::file("file", &format!("{file_name}:{}", item.line()));
+        let backend = Backend { weight: 1, members: members.into() };
+        Ok(Arc::new(Claim::new(host, vec![backend], shared.clone(), origin.into())))
+    };
+    field.items().into_iter().map(route).collect()
+}
+
+fn member(field: &Field, host: &HostPattern) -> Result<Member, Fault> {
+    let target = |field: &Field| field.parse(|text| parse_target(text, host));
+    if !field.is_map() {
+        return Ok(Member { target: target(field)?, zone: None });
+    }
+    let section = field.section(&["address", "zone"])?;
+    Ok(Member { target: target(section.require("address")?)?, zone: section.optional("zone", |zone| Ok(zone.into()))? })
+}
+
+/// Where each host was first named.
+#[derive(Default)]
+struct FirstLines(HashMap<HostPattern, usize>);
+
+impl FirstLines {
+    fn new_host(&mut self, field: &Field) -> Result<HostPattern, Fault> {
+        let host = field.parse(parse_host)?;
+        match self.0.insert(host.clone(), field.line()) {
+            Some(line) => Err(field.fault(format!("{host} is already on line {line}; merge the two into one entry"))),
+            None => Ok(host),
+        }
+    }
+}

@@ -1,0 +1,151 @@
+//! Answers on the control socket.
+
+use std::{sync::Arc, time::Duration};
+
+use serde::Serialize;
+use tokio::{
+    io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
+    net::{UnixStream, unix::UCred},
+    sync::{Semaphore, mpsc, watch},
+    time::{sleep, timeout},
+};
+use tokio_util::{
+    sync::CancellationToken,
+    task::{AbortOnDropHandle, TaskTracker},
+};
+use tracing::{info, warn};
+
+use super::{Request, Socket, explain, reports, upgrade};
+use crate::{
+    catalog::Catalog,
+    handover::{Candidacy, Identity, Successor, Welcome},
+    lifecycle::{Lifecycle, Readiness},
+    outcome::Outcome,
+    proxy::Proxy,
+    status::Address,
+    text::printable,
+};
+
+const MAX_REQUEST_BYTES: u64 = 16 << 10;
+const MAX_CLIENTS: usize = 16;
+const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
+const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
+
+/// What the commands look at and act on.
+pub struct Control {
+    pub proxy: Arc<Proxy>,
+    pub catalog: Arc<Catalog>,
+    pub lifecycle: Lifecycle,
+    pub addresses: watch::Receiver<Option<Vec<Address>>>,
+    pub identity: Identity,
+    pub successors: mpsc::Sender<Successor>,
+    /// One permit, held for as long as a take-over runs.
+    pub succession: Arc<Semaphore>,
+    pub handed_over: CancellationToken,
+}
+
+pub struct Server {
+    conversations: TaskTracker,
+    accepting: AbortOnDropHandle<()>,
+}
+
+impl Server {
+    pub fn start(socket: Socket, control: Arc<Control>) -> Self {
+        let conversations = TaskTracker::new();
+        let tracker = conversations.clone();
+        let accept = async move {
+            loop {
+                match socket.listener.accept().await {
+                    Ok((stream, _)) => drop(tracker.spawn(converse(stream, control.clone()))),
+                    Err(_) => sleep(Duration::from_millis(50)).await,
+                }
+                while tracker.len() >= MAX_CLIENTS {
+                    sleep(Duration::from_millis(10)).await;
+                }
+            }
+        };
+        Self { conversations, accepting: AbortOnDropHandle::new(tokio::spawn(accept)) }
+    }
+
+    /// Removes the socket, and lets the answers that are on their way go out.
+    pub async fn stop(self) {
+        self.accepting.abort();
+        _ = self.accepting.await;
+        self.conversations.close();
+        _ = timeout(Duration::from_millis(200), self.conversations.wait()).await;
+    }
+}
+
+async fn converse(mut stream: UnixStream, control: Arc<Control>) -> Option<()> {
+    let peer = stream.peer_cred().ok()?;
+    let mut line = String::new();
+    let mut reader = BufReader::new((&mut stream).take(MAX_REQUEST_BYTES));
+    timeout(REQUEST_TIMEOUT, reader.read_line(&mut line)).await.ok()?.ok().filter(|length| *length > 0)?;
+    let answer = match serde_json::from_str(&line) {
+        _ if peer.uid() != own_user() && peer.uid() != 0 => {
+            encode::<()>(Err("only the gateway's own user may ask".into()))
+        }
+        Ok(Request::TakeOver(candidacy)) => return control.consider(stream, peer, &candidacy).await,
+        Ok(request) => control.answer(request).await.unwrap_or_else(|refusal| encode::<()>(Err(refusal))),
+        Err(error) => encode::<()>(Err(format!(
+            "the request is in an unknown format ({error}); use the snigate that this gateway runs"
+        ))),
+    };
+    timeout(ANSWER_TIMEOUT, stream.write_all(&answer)).await.ok()?.ok()
+}
+
+fn own_user() -> u32 {
+    rustix::process::geteuid().as_raw()
+}
+
+fn encode<T: Serialize>(answer: Result<T, String>) -> Vec<u8> {
+    let mut line = serde_json::to_vec(&answer).expect("answers have only string keys");
+    line.push(b'\n');
+    line
+}
+
+impl Control {
+    async fn answer(&self, request: Request) -> Result<Vec<u8>, String> {
+        let proxy = &self.proxy;
+        Ok(match request {
+            Request::Routes => encode(Ok(reports::routes(&proxy.routing).await)),
+            Request::Explain(query) => encode(explain::explain(self, &query).await),
+            Request::Connections(selection) => {
+                encode(Ok(reports::Connections { connections: proxy.list(selection.filter()?.into()).await }))
+            }
+            Request::Traffic => encode(Ok(reports::traffic(proxy).await)),
+            Request::Close { selection, over_ms } => {
+                let over = Duration::from_millis(over_ms);
+                let closing = proxy.close(selection.filter()?.into(), over, Outcome::ClosedByOperator).await;
+                info!(connections = closing, ?over, ?selection, "closing on an operator's command");
+                encode(Ok(reports::Closing { closing, over_seconds: over.as_secs_f64() }))
+            }
+            Request::Ready { instance } if instance.is_some() && instance != self.identity.instance => {
+                encode(Ok(Readiness { ready: false, notes: vec!["another instance answers on this socket".into()] }))
+            }
+            Request::Ready { .. } => encode(Ok(self.lifecycle.readiness())),
+            Request::Upgrade => encode(upgrade::start_successor(&self.handed_over).await),
+            Request::TakeOver(_) => unreachable!("a take-over keeps the stream, so it never comes here"),
+        })
+    }
+
+    async fn consider(&self, mut stream: UnixStream, peer: UCred, candidacy: &Candidacy) -> Option<()> {
+        let verdict = if peer.uid() == own_user() {
+            candidacy.judge(&self.identity, self.proxy.limits.active())
+        } else {
+            Err(format!("the gateway runs as user {}, and only the same user may take over", own_user()))
+        };
+        let turn =
+            || self.succession.clone().try_acquire_owned().map_err(|_| "another process is taking over".to_owned());
+        match verdict.and_then(|welcome: Welcome| Ok((welcome, turn()?))) {
+            Ok((welcome, turn)) => {
+                stream.write_all(&encode(Ok(welcome))).await.ok()?;
+                self.successors.send(Successor { stream: stream.into_std().ok()?, pid: peer.pid(), turn }).await.ok()
+            }
+            Err(why) => {
+                warn!("refused a take-over: {}", printable(&why));
+                stream.write_all(&encode::<()>(Err(why))).await.ok()
+            }
+        }
+    }
+}

@@ -1,0 +1,73 @@
+//! The control socket's file.
+
+use std::{
+    fs::{self, DirBuilder},
+    io,
+    os::unix::{
+        fs::{DirBuilderExt, FileTypeExt, MetadataExt},
+        net::UnixStream,
+    },
+    path::{Path, PathBuf},
+};
+
+use anyhow::{Context, ensure};
+use rustix::fs::{Mode, fchmod};
+use socket2::{Domain, SockAddr, Type};
+use tokio::net::UnixListener;
+
+/// Whether a gateway listens at `path`. One that we may not talk to is an error.
+pub fn answers(path: &Path) -> anyhow::Result<bool> {
+    match UnixStream::connect(path) {
+        Ok(_) => Ok(true),
+        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused) => Ok(false),
+        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+            Err(error).with_context(|| format!("{} belongs to another user; run as that user", path.display()))
+        }
+        Err(error) => Err(error).with_context(|| format!("cannot use {} as a control socket", path.display())),
+    }
+}
+
+/// Bound under a name of its own, until it is moved to its path in one step.
+pub struct Socket {
+    pub listener: UnixListener,
+    path: PathBuf,
+    current: PathBuf,
+    inode: u64,
+}
+
+impl Socket {
+    pub fn prepare(path: &Path) -> anyhow::Result<Self> {
+        let is_other_file = fs::symlink_metadata(path).is_ok_and(|file| !file.file_type().is_socket());
+        ensure!(!is_other_file, "{} exists and is not a socket; give --control another path", path.display());
+        let current = path.with_file_name(format!(".{:08x}", fastrand::u32(..)));
+        let bind = || -> io::Result<Self> {
+            DirBuilder::new().recursive(true).mode(0o700).create(path.parent().unwrap_or(path))?;
+            let socket = socket2::Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None)?;
+            // Linux gives the file the socket's mode, so it is never open to others.
+            fchmod(&socket, Mode::RUSR | Mode::WUSR)?;
+            socket.bind(&SockAddr::unix(&current)?)?;
+            socket.listen(128)?;
+            let inode = fs::metadata(&current)?.ino();
+            Ok(Self { listener: UnixListener::from_std(socket.into())?, path: path.into(), current, inode })
+        };
+        bind().with_context(|| {
+            format!("cannot make the control socket {}; its directory must be writable", path.display())
+        })
+    }
+
+    pub fn publish(&mut self) -> anyhow::Result<()> {
+        fs::rename(&self.current, &self.path)
+            .with_context(|| format!("cannot put the control socket at {}", self.path.display()))?;
+        self.current.clone_from(&self.path);
+        Ok(())
+    }
+}
+
+impl Drop for Socket {
+    /// The path may be a successor's by now.
+    fn drop(&mut self) {
+        if fs::metadata(&self.current).is_ok_and(|file| file.ino() == self.inode) {
+            _ = fs::remove_file(&self.current);
+        }
+    }
+}

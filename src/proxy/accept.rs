@@ -1,0 +1,169 @@
+//! Takes in clients and spreads them over the workers. Whatever runs out, the loop neither spins
+//! nor dies.
+
+use std::{
+    net::SocketAddr,
+    os::fd::OwnedFd,
+    sync::{Arc, atomic::Ordering::Relaxed},
+    time::Duration,
+};
+
+use rustix::io::Errno;
+
+use super::{
+    Listener,
+    greeting::Greeting,
+    worker::{LISTENER_TOKEN, Visitor, Worker},
+};
+use crate::{
+    clock::Tick,
+    config,
+    outcome::{Reason, Refusal},
+    sys::socket::{self, Spare},
+    wire::proxy_header::canonical,
+};
+
+const LARGEST_BATCH: usize = 32;
+const PAUSE: Duration = Duration::from_millis(50);
+/// Bounds the last sweep of a listener's queue, which a flood could keep filling.
+const LAST_SWEEP: usize = 4096;
+
+pub struct Acceptor {
+    listeners: Vec<Arc<Listener>>,
+    /// Grows while clients queue up. At 1, no accept is spent on finding the queue empty.
+    batch: usize,
+    last_batch_at: Tick,
+    paused_until: Option<Tick>,
+    spare: Spare,
+    next_peer: usize,
+}
+
+impl Acceptor {
+    pub fn new() -> Self {
+        Self {
+            listeners: Vec::new(),
+            batch: 1,
+            last_batch_at: Tick::default(),
+            paused_until: None,
+            spare: Spare::reserve(),
+            next_peer: 0,
+        }
+    }
+
+    pub fn has_listeners(&self) -> bool {
+        !self.listeners.is_empty()
+    }
+}
+
+/// For a newcomer who meets the end of descriptors or kernel memory.
+pub fn exhausted(error: Errno) -> Refusal {
+    Reason::LimitGlobal.because(format!("the gateway has run out of descriptors or memory ({error}); raise its limits"))
+}
+
+impl Worker {
+    pub fn accept_on(&mut self, listeners: Vec<Arc<Listener>>) {
+        self.pause_accepting(self.now);
+        self.acceptor.listeners = listeners;
+        self.resume_accepting_when_due();
+    }
+
+    pub fn stop_accepting(&mut self) {
+        for listener in self.acceptor.listeners.clone() {
+            _ = (0..LAST_SWEEP).all(|_| self.accept_one(&listener));
+        }
+        self.accept_on(Vec::new());
+    }
+
+    /// The one listener with this configured address.
+    pub fn listener_at(&self, address: SocketAddr) -> Option<&Listener> {
+        let mut same = self.acceptor.listeners.iter().filter(|listener| listener.config.address == address);
+        same.next().filter(|_| same.next().is_none()).map(Arc::as_ref)
+    }
+
+    /// Returns when a pause will end.
+    pub fn resume_accepting_when_due(&mut self) -> Option<Tick> {
+        if self.acceptor.paused_until.take_if(|until| *until <= self.now).is_some() {
+            let mut tokens = LISTENER_TOKEN..;
+            let mut watch = |listener: &Arc<Listener>| {
+                self.poller.watch_listener(&listener.socket, tokens.next().unwrap_or_default())
+            };
+            if !self.acceptor.listeners.iter().all(|listener| watch(listener).is_ok()) {
+                self.pause_accepting(self.now + PAUSE);
+            }
+        }
+        self.acceptor.paused_until
+    }
+
+    fn pause_accepting(&mut self, until: Tick) {
+        for listener in &self.acceptor.listeners {
+            self.poller.forget(&listener.socket);
+        }
+        self.acceptor.paused_until = Some(until);
+    }
+
+    pub fn accept_some(&mut self, index: usize) {
+        let Some(listener) = self.acceptor.listeners.get(index).cloned() else {
+            return;
+        };
+        // Short turns come back to the listener soon enough. After long ones, a batch keeps up.
+        let is_behind = self.now.since(self.acceptor.last_batch_at) > Duration::from_millis(1);
+        // One batch must not push its own first clients out of the pool before they are read.
+        let batch = self.acceptor.batch.min(self.proxy.limits.hello_room().0.div_ceil(4));
+        let filled = (0..batch).all(|_| self.accept_one(&listener));
+        self.acceptor.batch = if filled && is_behind {
+            (batch * 2).min(LARGEST_BATCH)
+        } else if filled {
+            batch
+        } else {
+            batch.div_ceil(2)
+        };
+        self.acceptor.last_batch_at = self.now;
+    }
+
+    /// Whether more clients may be waiting.
+    fn accept_one(&mut self, listener: &Listener) -> bool {
+        match socket::accept(&listener.socket) {
+            Ok((_socket, peer)) if self.proxy.limits.is_full() => self.turn_away(peer, Reason::LimitGlobal.into()),
+            Ok((socket, peer)) => self.assign(socket, canonical(peer), listener.config.clone()),
+            Err(Errno::AGAIN) => return false,
+            // These belong to one client, who is gone already.
+            Err(Errno::CONNABORTED | Errno::PROTO | Errno::NOTCONN | Errno::INTR) => {}
+            Err(error) => return self.shed(listener, error),
+        }
+        true
+    }
+
+    /// Spends the spare descriptor on refusing one client, who would otherwise hang in the queue.
+    fn shed(&mut self, listener: &Listener, error: Errno) -> bool {
+        self.acceptor.spare.release();
+        let shed = socket::accept(&listener.socket).map(|(_socket, peer)| peer);
+        self.acceptor.spare.refill();
+        match shed {
+            Ok(peer) => self.turn_away(peer, exhausted(error)),
+            Err(Errno::AGAIN) => {}
+            Err(_) => self.pause_accepting(self.now + PAUSE),
+        }
+        shed.is_ok()
+    }
+
+    fn turn_away(&self, peer: SocketAddr, refusal: Refusal) {
+        self.record_refusal(Visitor { address: canonical(peer), accepted: self.now, name: None }, None, refusal);
+    }
+
+    /// The kernel wakes mostly the same worker, so each newcomer is offered to one other in turn.
+    /// It moves only where that one has clearly less to do, since moving costs a wake-up.
+    fn assign(&mut self, socket: OwnedFd, peer: SocketAddr, listener: Arc<config::Listener>) {
+        let mailboxes = &self.proxy.mailboxes;
+        self.acceptor.next_peer = (self.acceptor.next_peer + 1) % (mailboxes.len() - 1).max(1);
+        let other = &mailboxes[(self.index + 1 + self.acceptor.next_peer) % mailboxes.len()];
+        let (own_load, other_load) = (self.mailbox().load.load(Relaxed), other.load.load(Relaxed));
+        let greeting = Greeting::new(socket, peer, listener, self.now);
+        if own_load > other_load + other_load / 32 {
+            other.load.fetch_add(1, Relaxed);
+            other.post(move |worker| worker.welcome(greeting));
+        } else {
+            self.mailbox().load.fetch_add(1, Relaxed);
+            self.welcome(greeting);
+        }
+    }
+}

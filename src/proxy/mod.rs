@@ -1,0 +1,138 @@
+//! The life of a connection: accept, read the hello, look up, dial, relay.
+//!
+//! Each worker is one thread with one epoll loop, and owns its connections outright. Other threads
+//! reach it only by posting jobs, which run between events, so no connection needs a lock.
+
+mod accept;
+mod closing;
+mod dial;
+mod greeting;
+mod inspect;
+mod pacing;
+mod park;
+mod session;
+mod worker;
+
+use std::{
+    io,
+    net::SocketAddr,
+    os::fd::OwnedFd,
+    sync::{
+        Arc,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+        mpsc,
+    },
+    thread,
+};
+
+use tokio::sync::oneshot;
+
+pub use inspect::{AddressFilter, ConnectionInfo, Filter};
+pub use park::{Cursor, Parked, ParkedState};
+
+use self::worker::Worker;
+use crate::{config, journal::Journal, limits::Limits, route::Routing, sys};
+
+pub const WORKER_THREAD_PREFIX: &str = "worker-";
+
+/// A bound socket that clients connect to.
+#[derive(Debug)]
+pub struct Listener {
+    pub config: Arc<config::Listener>,
+    pub socket: OwnedFd,
+    /// Differs from the configured address for port 0, and without IPv6.
+    pub bound: SocketAddr,
+}
+
+impl Listener {
+    pub fn new(config: &config::Listener, socket: OwnedFd) -> io::Result<Arc<Self>> {
+        Ok(Arc::new(Self { config: Arc::new(config.clone()), bound: sys::socket::local_address(&socket)?, socket }))
+    }
+}
+
+/// The workers, and what they share.
+pub struct Proxy {
+    pub routing: Arc<Routing>,
+    pub limits: Arc<Limits>,
+    pub journal: Journal,
+    mailboxes: Box<[Mailbox]>,
+}
+
+type Job = Box<dyn FnOnce(&mut Worker) + Send>;
+
+/// Aligned so that two workers' counts never share a cache line.
+#[repr(align(128))]
+struct Mailbox {
+    jobs: mpsc::Sender<Job>,
+    bell: sys::poll::Bell,
+    /// Connections at any stage, those on their way to this worker included.
+    load: AtomicUsize,
+}
+
+impl Mailbox {
+    fn post(&self, job: impl FnOnce(&mut Worker) + Send + 'static) {
+        if self.jobs.send(Box::new(job)).is_ok() {
+            self.bell.ring();
+        }
+    }
+
+    /// Posts the job at once; its answer can be awaited later.
+    fn ask<R, J>(&self, job: J) -> impl Future<Output = R> + use<R, J>
+    where
+        R: Send + 'static,
+        J: FnOnce(&mut Worker) -> R + Send + 'static,
+    {
+        let (answer, answered) = oneshot::channel();
+        self.post(move |worker| drop(answer.send(job(worker))));
+        async { answered.await.expect("workers live as long as the process") }
+    }
+}
+
+impl Proxy {
+    /// Starts the workers. They accept nothing before [`Proxy::accept_on`].
+    pub fn start(routing: Arc<Routing>, limits: Arc<Limits>, journal: Journal) -> io::Result<Arc<Self>> {
+        let (mut mailboxes, mut inboxes) = (Vec::new(), Vec::new());
+        for _ in 0..limits.budget.workers {
+            let (jobs, inbox) = mpsc::channel();
+            let (bell, poller) = (sys::poll::Bell::new()?, sys::poll::Poller::new()?);
+            poller.watch_bell(&bell, worker::BELL_TOKEN)?;
+            mailboxes.push(Mailbox { jobs, bell, load: AtomicUsize::new(0) });
+            inboxes.push((inbox, poller));
+        }
+        let proxy = Arc::new(Self { routing, limits, journal, mailboxes: mailboxes.into() });
+        for (index, (inbox, poller)) in inboxes.into_iter().enumerate() {
+            let proxy = proxy.clone();
+            let run = move || Worker::new(index, proxy, poller).run(&inbox);
+            thread::Builder::new().name(format!("{WORKER_THREAD_PREFIX}{index}")).spawn(run)?;
+        }
+        Ok(proxy)
+    }
+
+    /// Makes these the listeners that the workers accept on. With none, newcomers wait in the
+    /// kernel's queue for as long as some process keeps the sockets open.
+    pub async fn accept_on(&self, listeners: &[Arc<Listener>]) {
+        if !listeners.is_empty() {
+            self.routing.listeners.store(Arc::new(listeners.iter().map(|listener| listener.bound).collect()));
+        }
+        let listeners = listeners.to_vec();
+        self.ask_all(move |worker| worker.accept_on(listeners)).await;
+    }
+
+    /// Takes in the clients that the kernel has queued, and then no more.
+    pub async fn stop_accepting(&self) {
+        self.ask_all(Worker::stop_accepting).await;
+    }
+
+    pub async fn is_accepting(&self) -> bool {
+        self.mailboxes[0].ask(|worker| worker.acceptor.has_listeners()).await
+    }
+
+    /// Connections at any stage.
+    pub fn connection_count(&self) -> usize {
+        self.mailboxes.iter().map(|mailbox| mailbox.load.load(Relaxed)).sum()
+    }
+
+    async fn ask_all<R: Send + 'static>(&self, job: impl FnOnce(&mut Worker) -> R + Clone + Send + 'static) -> Vec<R> {
+        futures::future::join_all(self.mailboxes.iter().map(|mailbox| mailbox.ask(job.clone()))).await
+    }
+}

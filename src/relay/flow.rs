@@ -1,0 +1,167 @@
+//! One direction of a connection.
+//!
+//! Small messages are cheaper to copy and large ones to splice, so a flow switches between the
+//! two. It reads nothing while it holds unwritten bytes: that is the backpressure.
+
+use bytes::{Buf, Bytes};
+use rustix::io::Errno;
+
+use super::{Stream, Tools, pipes::PooledPipe};
+use crate::{clock::Tick, sys::socket};
+
+pub const SCRATCH_BYTES: usize = 64 << 10;
+/// A flow goes back to copying after a burst smaller than this.
+const SMALL_BURST: u32 = 8 << 10;
+/// How much one flow may read before the worker's other connections get their turn.
+const TURN_BYTES: usize = 256 << 10;
+
+#[derive(Debug, Default)]
+pub struct Flow {
+    held: Held,
+    /// While splicing, the bytes since the source last ran dry.
+    burst: Option<u32>,
+    /// Nothing more will be read or written.
+    pub finished: bool,
+    /// Bytes written to the other side.
+    pub delivered: u64,
+}
+
+#[derive(Debug, Default)]
+enum Held {
+    #[default]
+    Nothing,
+    Copied(Bytes),
+    Spliced(PooledPipe),
+}
+
+/// Why a flow stopped for now.
+#[derive(Debug, PartialEq, Eq)]
+pub enum Stop {
+    Blocked,
+    TurnOver,
+    EndOfStream,
+    ReadFailed(Errno),
+    WriteFailed(Errno),
+}
+
+impl Flow {
+    pub fn holding(bytes: Bytes, delivered: u64, finished: bool) -> Self {
+        let held = if bytes.is_empty() { Held::Nothing } else { Held::Copied(bytes) };
+        Self { held, burst: None, finished, delivered }
+    }
+
+    pub fn holds_bytes(&self) -> bool {
+        !matches!(self.held, Held::Nothing)
+    }
+
+    pub fn has_work(&self, from: &Stream, to: &Stream) -> bool {
+        !self.finished && if self.holds_bytes() { to.writable } else { from.readable }
+    }
+
+    /// Gives up on a destination that is gone.
+    pub fn abandon(&mut self) {
+        self.held = Held::Nothing;
+        self.finished = true;
+    }
+
+    pub fn into_held_bytes(self) -> Result<Bytes, Errno> {
+        match self.held {
+            Held::Nothing => Ok(Bytes::new()),
+            Held::Copied(bytes) => Ok(bytes),
+            Held::Spliced(mut pooled) => pooled.pipe.read_out().map(Bytes::from),
+        }
+    }
+
+    pub fn pump(&mut self, from: &mut Stream, to: &mut Stream, tools: &mut Tools, now: Tick) -> Stop {
+        let mut read = 0;
+        while self.has_work(from, to) {
+            let step = if self.holds_bytes() {
+                self.flush(to, tools)
+            } else if read >= TURN_BYTES {
+                Err(Stop::TurnOver)
+            } else if let Some(pipe) = self.burst.filter(|_| !from.urgent).and_then(|_| tools.pipes.take(now)) {
+                self.splice_in(from, pipe, tools)
+            } else {
+                self.copy(from, to, &mut tools.scratch)
+            };
+            match step {
+                Ok(count) => read += count,
+                Err(stop) => return stop,
+            }
+        }
+        Stop::Blocked
+    }
+
+    fn copy(&mut self, from: &mut Stream, to: &mut Stream, scratch: &mut [u8]) -> Result<usize, Stop> {
+        let count = match from.receive(scratch) {
+            Ok(0) => return Err(Stop::EndOfStream),
+            Ok(count) => count,
+            Err(Errno::AGAIN) => return Ok(0),
+            Err(error) => return Err(Stop::ReadFailed(error)),
+        };
+        self.burst = (count == scratch.len()).then_some(count as u32);
+        let sent = self.count_written(socket::send(&*to, &scratch[..count]), to)?;
+        if sent < count {
+            self.held = Held::Copied(Bytes::copy_from_slice(&scratch[sent..count]));
+        }
+        Ok(count)
+    }
+
+    fn splice_in(&mut self, from: &mut Stream, mut pooled: PooledPipe, tools: &mut Tools) -> Result<usize, Stop> {
+        match pooled.pipe.fill_from(&*from) {
+            Ok(count @ 1..) => {
+                self.burst = self.burst.map(|burst| burst.saturating_add(count as u32));
+                self.held = Held::Spliced(pooled);
+                return Ok(count);
+            }
+            // An urgent byte can look like the end of the stream, so a plain read must confirm it.
+            Ok(0) => self.burst = None,
+            Err(Errno::AGAIN) if from.hung_up => self.burst = None,
+            Err(Errno::AGAIN) => {
+                from.readable = false;
+                self.burst = self.burst.filter(|burst| !(1..SMALL_BURST).contains(burst)).map(|_| 0);
+            }
+            // A sandbox without splice, or no memory for it: copying still works.
+            Err(Errno::NOSYS | Errno::INVAL | Errno::PERM | Errno::NOMEM) => self.burst = None,
+            Err(error) => return Err(Stop::ReadFailed(error)),
+        }
+        tools.pipes.give_back(pooled);
+        Ok(0)
+    }
+
+    fn flush(&mut self, to: &mut Stream, tools: &mut Tools) -> Result<usize, Stop> {
+        match std::mem::take(&mut self.held) {
+            Held::Nothing => {}
+            Held::Copied(mut bytes) => {
+                bytes.advance(self.count_written(socket::send(&*to, &bytes), to)?);
+                if !bytes.is_empty() {
+                    self.held = Held::Copied(bytes);
+                }
+            }
+            Held::Spliced(mut pooled) => {
+                let sent = self.count_written(pooled.pipe.drain_to(&*to), to)?;
+                tools.metrics.count_spliced(sent as u64);
+                if pooled.pipe.is_empty() {
+                    tools.pipes.give_back(pooled);
+                } else {
+                    self.held = Held::Spliced(pooled);
+                }
+            }
+        }
+        Ok(0)
+    }
+
+    fn count_written(&mut self, result: Result<usize, Errno>, to: &mut Stream) -> Result<usize, Stop> {
+        match result {
+            Ok(count) => {
+                self.delivered += count as u64;
+                Ok(count)
+            }
+            Err(Errno::AGAIN) => {
+                to.writable = false;
+                Ok(0)
+            }
+            Err(error) => Err(Stop::WriteFailed(error)),
+        }
+    }
+}

@@ -1,0 +1,206 @@
+//! Moves bytes between two sockets: unchanged, in order, and all of them.
+//!
+//! A half-close passes through as a half-close, and a reset as a reset, each after the bytes that
+//! came before it. An idle relay holds its two sockets and nothing else. Timers are the caller's.
+
+mod flow;
+mod pipes;
+mod stream;
+
+use std::os::fd::OwnedFd;
+
+use bytes::Bytes;
+use rustix::{io::Errno, net::Shutdown};
+use serde::{Deserialize, Serialize};
+
+pub use stream::Stream;
+
+use self::flow::{Flow, SCRATCH_BYTES, Stop};
+use crate::{clock::Tick, metrics, outcome::Outcome, route::Side, sys};
+
+/// What one worker lends to each of its relays in turn.
+pub struct Tools {
+    pub scratch: Box<[u8]>,
+    pub pipes: pipes::PipePool,
+    pub metrics: metrics::DataPath,
+}
+
+impl Tools {
+    pub fn new(pipes: usize) -> Self {
+        Self {
+            scratch: vec![0; SCRATCH_BYTES].into(),
+            pipes: pipes::PipePool::new(pipes),
+            metrics: metrics::DataPath::register(),
+        }
+    }
+}
+
+#[derive(Debug)]
+pub struct Relay {
+    streams: [Stream; 2],
+    /// By the side that sends.
+    flows: [Flow; 2],
+    failure: Option<Failure>,
+}
+
+/// One side is gone. The other is reset once it has been given what came before.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Failure {
+    side: Side,
+    kind: FailureKind,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+enum FailureKind {
+    Reset,
+    /// It closed in order, and reset only because more was sent to it.
+    ResetAfterEnd,
+    Lost,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Progress {
+    /// Nothing can be done before the next event.
+    Blocked,
+    /// More can be done, but others should go first.
+    TurnOver,
+    Finished(Outcome),
+}
+
+/// A relay at rest, as a plain value: with its sockets and held bytes, it can resume anywhere.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct RelayState {
+    delivered: [u64; 2],
+    finished: [bool; 2],
+    failure: Option<Failure>,
+}
+
+impl Relay {
+    /// `unsent` is what is left of the client's first bytes after `sent` of them went out.
+    pub fn new(client: Stream, backend: Stream, sent: u64, unsent: Bytes) -> Self {
+        Self { streams: [client, backend], flows: [Flow::holding(unsent, sent, false), Flow::default()], failure: None }
+    }
+
+    pub fn stream(&mut self, side: Side) -> &mut Stream {
+        &mut self.streams[side as usize]
+    }
+
+    /// By the side that sent them.
+    pub fn delivered(&self) -> [u64; 2] {
+        self.flows.each_ref().map(|flow| flow.delivered)
+    }
+
+    pub fn holds_bytes(&self) -> bool {
+        self.flows.iter().any(Flow::holds_bytes)
+    }
+
+    pub fn is_half_closed(&self) -> bool {
+        self.streams.iter().any(|stream| stream.hung_up) || self.flows.iter().any(|flow| flow.finished)
+    }
+
+    /// While a side has failed, the bytes that the other has yet to acknowledge. No event tells
+    /// when they are gone, so the caller must advance the relay on a timer.
+    pub fn unacknowledged_tail(&self) -> Option<usize> {
+        self.failure.map(|failure| sys::unsent_bytes(&self.streams[failure.side.other() as usize]))
+    }
+
+    pub fn has_failed(&self) -> bool {
+        self.failure.is_some()
+    }
+
+    pub fn advance(&mut self, tools: &mut Tools, now: Tick) -> Progress {
+        let failed_before = self.failure;
+        let mut progress = Progress::Blocked;
+        for side in Side::BOTH {
+            if let Err(error) = self.stream(side).take_error() {
+                self.fail(side, error);
+            }
+        }
+        for side in Side::BOTH {
+            let [from, to] = self.streams.get_disjoint_mut([side as usize, side.other() as usize]).expect("two sides");
+            match self.flows[side as usize].pump(from, to, tools, now) {
+                Stop::Blocked => {}
+                Stop::TurnOver => progress = Progress::TurnOver,
+                Stop::EndOfStream => self.pass_on_end(side),
+                Stop::WriteFailed(error) => self.fail(side.other(), error),
+                Stop::ReadFailed(error) => {
+                    self.flows[side as usize].abandon();
+                    self.fail(side, error);
+                }
+            }
+        }
+        if self.flows.iter().all(|flow| flow.finished) && self.unacknowledged_tail().is_none_or(|bytes| bytes == 0) {
+            Progress::Finished(self.prepare_to_close(Outcome::Closed))
+        } else if self.failure != failed_before {
+            // What the failed side sent before is still to be read.
+            Progress::TurnOver
+        } else {
+            progress
+        }
+    }
+
+    /// Arranges a reset where an orderly close would pass a cut stream off as whole.
+    /// Returns `outcome`, unless a side has failed.
+    pub fn prepare_to_close(&self, outcome: Outcome) -> Outcome {
+        if self.failure.is_some() || self.holds_bytes() {
+            self.streams.iter().for_each(sys::socket::reset_on_close);
+        }
+        self.failure.map_or(outcome, |Failure { side, kind }| match (side, kind == FailureKind::Lost) {
+            (Side::Client, false) => Outcome::ClientReset,
+            (Side::Client, true) => Outcome::ClientLost,
+            (Side::Backend, false) => Outcome::BackendReset,
+            (Side::Backend, true) => Outcome::BackendLost,
+        })
+    }
+
+    fn pass_on_end(&mut self, side: Side) {
+        self.flows[side as usize].finished = true;
+        let is_orderly = match self.failure {
+            // After a reset, too, a read finds the end of the stream.
+            Some(failure) => failure.kind == FailureKind::ResetAfterEnd,
+            // Where both have finished, the close that follows says it.
+            None => !self.flows[side.other() as usize].finished,
+        };
+        if is_orderly {
+            // If this fails, epoll reports why.
+            _ = rustix::net::shutdown(&self.streams[side.other() as usize], Shutdown::Write);
+        }
+    }
+
+    fn fail(&mut self, side: Side, error: Errno) {
+        let kind = match error {
+            Errno::PIPE => FailureKind::ResetAfterEnd,
+            Errno::CONNRESET => FailureKind::Reset,
+            _ => FailureKind::Lost,
+        };
+        self.failure.get_or_insert(Failure { side, kind });
+        self.flows[side.other() as usize].abandon();
+        let stream = self.stream(side);
+        (stream.readable, stream.hung_up) = (true, true);
+    }
+
+    /// Takes the relay apart without a word to either peer.
+    pub fn park(self) -> (RelayState, [OwnedFd; 2], [Bytes; 2]) {
+        let finished = self.flows.each_ref().map(|flow| flow.finished);
+        let mut state = RelayState { delivered: self.delivered(), finished, failure: self.failure };
+        let held = self.flows.map(|flow| {
+            flow.into_held_bytes().unwrap_or_else(|_| {
+                // With bytes missing, nothing more may pass.
+                state.finished = [true; 2];
+                state.failure = Some(Failure { side: Side::Backend, kind: FailureKind::Lost });
+                Bytes::new()
+            })
+        });
+        (state, self.streams.map(Stream::into_socket), held)
+    }
+
+    pub fn resume(state: &RelayState, sockets: [OwnedFd; 2], [to_backend, to_client]: [Bytes; 2]) -> Self {
+        let flow = |side: usize, held| Flow::holding(held, state.delivered[side], state.finished[side]);
+        Self {
+            streams: sockets.map(Stream::new),
+            flows: [flow(0, to_backend), flow(1, to_client)],
+            failure: state.failure,
+        }
+    }
+}

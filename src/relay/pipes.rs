@@ -1,0 +1,83 @@
+//! A worker's pipes, lent to connections only while bytes are in them.
+
+use std::{rc::Rc, time::Duration};
+
+use crate::{clock::Tick, sys::pipe::Pipe};
+
+const CLOSE_UNUSED_AFTER: Duration = Duration::from_secs(1);
+const RETRY_AFTER: Duration = Duration::from_secs(1);
+
+#[derive(Debug)]
+pub struct PipePool {
+    idle: Vec<PooledPipe>,
+    /// Each open pipe holds a clone, so one that is dropped makes room by itself.
+    tickets: Rc<()>,
+    limit: usize,
+    last_used: Tick,
+    refused_until: Tick,
+}
+
+#[derive(Debug)]
+pub struct PooledPipe {
+    pub pipe: Pipe,
+    _ticket: Rc<()>,
+}
+
+impl PipePool {
+    pub fn new(limit: usize) -> Self {
+        Self {
+            idle: Vec::new(),
+            tickets: Rc::new(()),
+            limit,
+            last_used: Tick::default(),
+            refused_until: Tick::default(),
+        }
+    }
+
+    /// `None` when there is no pipe to be had: the caller then copies.
+    pub fn take(&mut self, now: Tick) -> Option<PooledPipe> {
+        self.last_used = now;
+        self.idle.pop().or_else(|| {
+            if Rc::strong_count(&self.tickets) > self.limit || now < self.refused_until {
+                return None;
+            }
+            let pipe = Pipe::new().inspect_err(|_| self.refused_until = now + RETRY_AFTER).ok()?;
+            Some(PooledPipe { pipe, _ticket: self.tickets.clone() })
+        })
+    }
+
+    pub fn give_back(&mut self, pooled: PooledPipe) {
+        // Leftover bytes belong to the last connection; the next one would send them to someone else.
+        if pooled.pipe.is_empty() {
+            self.idle.push(pooled);
+        }
+    }
+
+    /// Closes the idle pipes once none has been needed for a while, or says when to ask again.
+    pub fn close_unused(&mut self, now: Tick) -> Option<Tick> {
+        let due = self.last_used + CLOSE_UNUSED_AFTER;
+        if due <= now {
+            self.idle.clear();
+        }
+        (!self.idle.is_empty()).then_some(due)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::{io::Write, os::unix::net::UnixStream};
+
+    use super::*;
+
+    #[test]
+    fn a_pipe_with_leftover_bytes_is_never_reused_and_frees_its_place() {
+        let (mut sender, receiver) = UnixStream::pair().unwrap();
+        sender.write_all(b"secret").unwrap();
+        let mut pool = PipePool::new(1);
+        let mut first = pool.take(Tick::default()).unwrap();
+        assert_eq!(first.pipe.fill_from(&receiver), Ok(6));
+        assert!(pool.take(Tick::default()).is_none());
+        pool.give_back(first);
+        assert!(pool.take(Tick::default()).unwrap().pipe.is_empty());
+    }
+}

@@ -1,0 +1,214 @@
+//! From a backend's targets to the endpoints that they stand for right now.
+
+use std::{borrow::Cow, net::SocketAddr, sync::Arc};
+
+use smallvec::SmallVec;
+
+use super::{
+    Match, Routing,
+    directory::{Condition, Endpoint},
+    dns::Question,
+};
+use crate::{
+    claim::{Backend, Member},
+    clock::Tick,
+    host::{HostName, HostPattern, Template},
+    target::{ServicePort, ServiceTarget, Target, numbered_address},
+    text::joined,
+};
+
+#[derive(Clone, Debug, PartialEq)]
+pub struct Located {
+    pub address: SocketAddr,
+    pub zone: Option<Arc<str>>,
+    pub condition: Condition,
+}
+
+#[derive(Debug, Default)]
+pub struct Resolved {
+    /// Each address once.
+    pub endpoints: SmallVec<[Located; 2]>,
+    /// DNS names that have no answer yet.
+    pub questions: Vec<Question>,
+    /// Why the first target that gave no endpoint gave none.
+    pub gap: Option<Gap>,
+    /// Whether a cluster or Consul vouches for the very name that a pattern matched.
+    pub name_is_known: bool,
+}
+
+#[derive(Clone, Debug, PartialEq, thiserror::Error)]
+pub enum Gap {
+    #[error("the name is reserved for a Kafka listener, and no broker or bootstrap Service is served under it now")]
+    Reserved,
+    #[error("the route's backend is missing or not permitted; see the status and Events of its object")]
+    InvalidBackend,
+    #[error("what the name matched does not make a valid target")]
+    DoesNotFit,
+    #[error("Service {0} does not exist; create it, or correct the target")]
+    NoService(String),
+    #[error("Service {service} has no TCP port {port}; use one of [{available}], or add it to the Service")]
+    NoPort { service: String, port: ServicePort, available: String },
+    #[error("Service {0} has no endpoints; check its selector, and that its pods are running")]
+    NoEndpoints(String),
+    #[error("Service {service} has no endpoint with the hostname {hostname}; check that this pod is running")]
+    NoHostname { service: String, hostname: String },
+    #[error("Service {0} is an ExternalName, which only a route from the config file or a flag may use")]
+    ExternalName(String),
+    #[error("Consul has no passing instance of {0}; check its registration and its health checks")]
+    NonePassing(String),
+    #[error("{name}: {why}; check the name, and the gateway's DNS")]
+    Dns { name: String, why: Arc<str> },
+    #[error("{0} has no answer from DNS yet; the server is slow, or clients are asking for too many unknown names")]
+    Unanswered(String),
+}
+
+impl Resolved {
+    /// The value of the `route` label. A client can never make up a new one.
+    pub fn label<'a>(&self, found: &Match<'a>) -> Cow<'a, str> {
+        match found.name {
+            Some(name) if self.name_is_known => name.as_str().into(),
+            _ => found.route.label(),
+        }
+    }
+
+    /// The endpoints that may be dialled: the ready ones, or where none is ready, the rest.
+    /// A broker leads partitions before its pod is ready, and while it shuts down.
+    pub fn usable(&self) -> impl Iterator<Item = &Located> {
+        let any_ready = self.endpoints.iter().any(|endpoint| endpoint.condition == Condition::Ready);
+        self.endpoints.iter().filter(move |endpoint| !any_ready || endpoint.condition == Condition::Ready)
+    }
+}
+
+impl Routing {
+    /// The endpoints of some of a route's backends.
+    pub fn resolve(&self, found: &Match<'_>, backends: &[Backend], now: Tick) -> Resolved {
+        let mut search = Search { routing: self, found, now, resolved: Resolved::default() };
+        for member in backends.iter().flat_map(|backend| &backend.members) {
+            let before = search.resolved.endpoints.len();
+            if let Err(gap) = search.add(member) {
+                search.resolved.gap.get_or_insert(gap);
+            }
+            for endpoint in &mut search.resolved.endpoints[before..] {
+                endpoint.zone = endpoint.zone.take().or_else(|| member.zone.clone());
+            }
+        }
+        let mut resolved = search.resolved;
+        resolved.endpoints.sort_by_key(|endpoint| (endpoint.address, endpoint.condition));
+        resolved.endpoints.dedup_by_key(|endpoint| endpoint.address);
+        if resolved.endpoints.is_empty() {
+            resolved.gap.get_or_insert(if found.route.claim.backends.is_empty() {
+                Gap::Reserved
+            } else {
+                Gap::InvalidBackend
+            });
+        }
+        resolved
+    }
+}
+
+struct Search<'a> {
+    routing: &'a Routing,
+    found: &'a Match<'a>,
+    now: Tick,
+    resolved: Resolved,
+}
+
+impl<'a> Search<'a> {
+    fn add(&mut self, member: &Member) -> Result<(), Gap> {
+        match &member.target {
+            Target::Address(address) => self.add_address(*address),
+            Target::Numbered { ip, port } => {
+                self.add_address(numbered_address(ip, *port, self.found.captures).ok_or(Gap::DoesNotFit)?);
+            }
+            Target::Dns { name, port } => self.add_dns(&self.expand(name)?, *port, !name.is_literal())?,
+            Target::Service(service) => self.add_service(service, &member.target)?,
+            Target::Consul { service, tagged_for } => {
+                let name = self.expand(service)?;
+                let services = self.routing.directory.consul.pin();
+                let instances = services.get(&*name);
+                self.resolved.name_is_known |= instances.is_some() && self.names_one_host(&member.target);
+                if !self.add_endpoints(instances.map_or(&[], Vec::as_slice), tagged_for.as_deref()) {
+                    return Err(Gap::NonePassing(name.into()));
+                }
+            }
+        }
+        Ok(())
+    }
+
+    fn expand<'t>(&self, template: &'t Template) -> Result<Cow<'t, str>, Gap> {
+        if template.is_literal() {
+            return Ok(template.as_str().into());
+        }
+        template.expand(self.found.captures).map(Cow::Owned).ok_or(Gap::DoesNotFit)
+    }
+
+    /// Whether the target uses every placeholder of the host, so that each service has one name.
+    fn names_one_host(&self, target: &Target) -> bool {
+        let HostPattern::Pattern(host) = &self.found.route.claim.host else {
+            return false;
+        };
+        [Template::uses_id, Template::uses_name].iter().all(|uses| !uses(host) || target.templates().any(uses))
+    }
+
+    fn add_address(&mut self, address: SocketAddr) {
+        self.resolved.endpoints.push(Located { address, zone: None, condition: Condition::Ready });
+    }
+
+    fn add_endpoints(&mut self, endpoints: &[Endpoint], named: Option<&str>) -> bool {
+        let before = self.resolved.endpoints.len();
+        let wanted = endpoints
+            .iter()
+            .filter(|endpoint| named.is_none_or(|named| endpoint.names.iter().any(|name| **name == *named)));
+        self.resolved.endpoints.extend(wanted.map(|endpoint| Located {
+            address: endpoint.address,
+            zone: endpoint.zone.clone(),
+            condition: endpoint.condition,
+        }));
+        self.resolved.endpoints.len() > before
+    }
+
+    fn add_dns(&mut self, name: &str, port: u16, from_client: bool) -> Result<(), Gap> {
+        let Some(answer) = self.routing.dns.get(name, self.now) else {
+            let question = Question { name: HostName::parse(name).map_err(|_| Gap::DoesNotFit)?, from_client };
+            self.resolved.questions.push(question);
+            return Err(Gap::Unanswered(name.into()));
+        };
+        for ip in answer.map_err(|why| Gap::Dns { name: name.into(), why })?.iter() {
+            self.add_address(SocketAddr::new(*ip, port));
+        }
+        Ok(())
+    }
+
+    fn add_service(&mut self, wanted: &ServiceTarget, target: &Target) -> Result<(), Gap> {
+        let key = super::directory::service_key(&wanted.namespace, &self.expand(&wanted.name)?);
+        let hostname = wanted.hostname.as_ref().map(|hostname| self.expand(hostname)).transpose()?;
+        let services = self.routing.directory.services.pin();
+        let Some(service) = services.get(&key) else {
+            return Err(Gap::NoService(key.into()));
+        };
+        let names_one_host = self.names_one_host(target);
+        self.resolved.name_is_known |= names_one_host && hostname.is_none();
+        // A tenant could otherwise aim the gateway anywhere (CVE-2021-25740).
+        if service.external_name.is_some() && !self.found.route.is_from_file() {
+            return Err(Gap::ExternalName(key.into()));
+        }
+        match (service.external_name.as_ref().filter(|_| hostname.is_none()), service.port(&wanted.port), &wanted.port)
+        {
+            (Some(name), Some(port), _) => self.add_dns(name.as_str(), port.number, false),
+            (Some(name), None, ServicePort::Number(number)) => self.add_dns(name.as_str(), *number, false),
+            (_, None, port) => {
+                let available =
+                    joined(service.ports.iter().map(|port| format!("{} {}", port.number, port.name).trim().to_owned()));
+                Err(Gap::NoPort { service: key.into(), port: port.clone(), available })
+            }
+            (None, Some(port), _) if self.add_endpoints(&port.endpoints, hostname.as_deref()) => {
+                self.resolved.name_is_known |= names_one_host;
+                Ok(())
+            }
+            (None, Some(_), _) => Err(match hostname {
+                Some(hostname) => Gap::NoHostname { service: key.into(), hostname: hostname.into() },
+                None => Gap::NoEndpoints(key.into()),
+            }),
+        }
+    }
+}

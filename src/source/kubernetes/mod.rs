@@ -1,0 +1,188 @@
+//! Endpoints from Services and EndpointSlices, and routes from the cluster's own objects.
+//!
+//! Watches keep a slim copy of the cluster. An endpoint change goes straight to the directory;
+//! any other change has the objects translated into claims again, by pure functions.
+
+pub mod api;
+pub mod cluster;
+mod endpoints;
+pub mod objects;
+pub mod translate;
+mod watch;
+mod zone;
+
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    sync::Arc,
+    time::{Duration, Instant},
+};
+
+use parking_lot::Mutex;
+use tokio::sync::{Notify, watch::Receiver, watch::Sender};
+use tokio_util::task::AbortOnDropHandle;
+use tracing::warn;
+
+pub use zone::learn_zone;
+
+use self::{
+    api::Api,
+    cluster::{Cluster, Kind},
+    objects::{
+        core::{EndpointSlice, Ingress, IngressClass, Namespace, Service},
+        gateway::{Gateway, GatewayClass, ReferenceGrant, TlsRoute},
+        strimzi::Kafka,
+    },
+    translate::{Translation, translate},
+};
+use crate::{
+    catalog::Catalog,
+    claim::Source,
+    lifecycle::{Check, Lifecycle},
+    text::printable,
+};
+
+/// A stream of changes may use half of the control thread, but delays no route by more than this.
+const LONGEST_REST: Duration = Duration::from_millis(30);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum ObjectSource {
+    Strimzi,
+    Gateway,
+    Ingress,
+    Service,
+}
+
+#[derive(Debug, Default)]
+pub struct Settings {
+    /// Empty where only `k8s://` targets are served.
+    pub sources: Vec<ObjectSource>,
+    /// Empty for all.
+    pub namespaces: BTreeSet<String>,
+    pub group: String,
+}
+
+impl Settings {
+    /// Whether objects in this namespace may ask for routes.
+    fn watches(&self, namespace: &str) -> bool {
+        !self.sources.is_empty() && (self.namespaces.is_empty() || self.namespaces.contains(namespace))
+    }
+}
+
+/// What the watches share.
+struct Context {
+    api: Api,
+    settings: Arc<Settings>,
+    catalog: Arc<Catalog>,
+    lifecycle: Lifecycle,
+    cluster: Mutex<Cluster>,
+    objects_changed: Notify,
+}
+
+pub struct Kubernetes {
+    context: Arc<Context>,
+    /// Namespaces that are watched only because a `k8s://` target names them.
+    for_targets: BTreeMap<String, [AbortOnDropHandle<()>; 2]>,
+    translation: Sender<Arc<Translation>>,
+}
+
+impl Kubernetes {
+    pub async fn start(settings: Arc<Settings>, catalog: Arc<Catalog>, lifecycle: Lifecycle) -> anyhow::Result<Self> {
+        let api = Api::connect().await?;
+        let context = Arc::new(Context {
+            api,
+            settings,
+            catalog,
+            lifecycle,
+            cluster: Mutex::default(),
+            objects_changed: Notify::new(),
+        });
+        let translation = Sender::default();
+        if !context.settings.sources.is_empty() {
+            watch_route_objects(&context);
+            let check = context.lifecycle.require(Source::Kubernetes, "routes from Kubernetes");
+            tokio::spawn(keep_translating(context.clone(), translation.clone(), check));
+        }
+        Ok(Self { context, for_targets: BTreeMap::new(), translation })
+    }
+
+    pub fn api(&self) -> Api {
+        self.context.api.clone()
+    }
+
+    /// First changes once every kind has been listed.
+    pub fn translations(&self) -> Receiver<Arc<Translation>> {
+        self.translation.subscribe()
+    }
+
+    /// Watches the Services of these namespaces, beside those that are watched anyway.
+    pub fn follow_namespaces(&mut self, namespaces: &BTreeSet<&str>) {
+        let context = &self.context;
+        for (unwanted, _watches) in
+            self.for_targets.extract_if(.., |namespace, _| !namespaces.contains(namespace.as_str()))
+        {
+            context.replace::<Service>(Some(&unwanted), Vec::new());
+            context.replace::<EndpointSlice>(Some(&unwanted), Vec::new());
+        }
+        for &namespace in namespaces.iter().filter(|namespace| !context.settings.watches(namespace)) {
+            self.for_targets.entry(namespace.into()).or_insert_with(|| {
+                [
+                    watch::spawn::<Service>(context, Some(namespace)),
+                    watch::spawn::<EndpointSlice>(context, Some(namespace)),
+                ]
+                .map(AbortOnDropHandle::new)
+            });
+        }
+    }
+}
+
+fn watch_route_objects(context: &Arc<Context>) {
+    fn watch<K: Kind>(context: &Arc<Context>) {
+        let namespaces = &context.settings.namespaces;
+        if K::RESOURCE.namespaced && !namespaces.is_empty() {
+            namespaces.iter().for_each(|namespace| drop(watch::spawn::<K>(context, Some(namespace))));
+        } else {
+            watch::spawn::<K>(context, None);
+        }
+    }
+    let is_on = |source| context.settings.sources.contains(&source);
+    watch::<Service>(context);
+    watch::<EndpointSlice>(context);
+    if is_on(ObjectSource::Strimzi) {
+        watch::<Kafka>(context);
+    }
+    if is_on(ObjectSource::Gateway) {
+        watch::<GatewayClass>(context);
+        watch::<Gateway>(context);
+        watch::<TlsRoute>(context);
+        watch::<ReferenceGrant>(context);
+        watch::<Namespace>(context);
+    }
+    if is_on(ObjectSource::Ingress) {
+        watch::<IngressClass>(context);
+        watch::<Ingress>(context);
+    }
+}
+
+async fn keep_translating(context: Arc<Context>, published: Sender<Arc<Translation>>, check: Check) {
+    // Half a cluster would give wrong winners and wrong status.
+    while context.cluster.lock().unlisted > 0 {
+        context.objects_changed.notified().await;
+    }
+    loop {
+        let began = Instant::now();
+        let (claims, translation) = translate(&context.cluster.lock(), &context.settings, &context.catalog.config());
+        context.catalog.set_claims(Source::Kubernetes, claims);
+        for notice in translation.notices.difference(&published.borrow().notices) {
+            warn!(
+                object = printable(&notice.origin.to_string()),
+                reason = notice.reason,
+                "{}",
+                printable(&notice.message)
+            );
+        }
+        published.send_replace(Arc::new(translation));
+        check.pass();
+        tokio::time::sleep(began.elapsed().min(LONGEST_REST)).await;
+        context.objects_changed.notified().await;
+    }
+}

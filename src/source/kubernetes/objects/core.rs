@@ -1,0 +1,202 @@
+//! The kinds that every cluster has.
+
+use serde::Deserialize;
+
+use super::{Meta, meta_with_few_labels, nullable};
+use crate::target;
+
+pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
+pub const LEGACY_CLASS: &str = "kubernetes.io/ingress.class";
+pub const DEFAULT_CLASS: &str = "ingressclass.kubernetes.io/is-default-class";
+/// How the passthrough annotations of other controllers end.
+pub const PASSTHROUGH: &str = "/ssl-passthrough";
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Namespace {
+    pub metadata: Meta,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Service {
+    #[serde(deserialize_with = "meta_with_few_labels")]
+    pub metadata: Meta,
+    pub spec: ServiceSpec,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ServiceSpec {
+    ports: Vec<ServicePort>,
+    r#type: String,
+    external_name: Option<String>,
+    pub selector: ServiceSelector,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ServiceSelector {
+    #[serde(rename = "strimzi.io/pod-name")]
+    pub strimzi_pod: Option<String>,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct ServicePort {
+    pub name: String,
+    pub port: u16,
+    protocol: Option<String>,
+}
+
+impl Service {
+    pub fn tcp_ports(&self) -> impl Iterator<Item = &ServicePort> {
+        self.spec.ports.iter().filter(|port| port.protocol.as_deref().is_none_or(|protocol| protocol == "TCP"))
+    }
+
+    pub fn tcp_port(&self, wanted: &target::ServicePort) -> Option<&ServicePort> {
+        self.tcp_ports().find(|port| wanted.is(&port.name, port.port))
+    }
+
+    pub fn external_name(&self) -> Option<&str> {
+        self.spec.external_name.as_deref().filter(|_| self.spec.r#type == "ExternalName")
+    }
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct EndpointSlice {
+    #[serde(deserialize_with = "meta_with_few_labels")]
+    pub metadata: Meta,
+    pub address_type: String,
+    #[serde(deserialize_with = "nullable")]
+    pub ports: Vec<SlicePort>,
+    #[serde(deserialize_with = "nullable")]
+    pub endpoints: Box<[SliceEndpoint]>,
+}
+
+impl EndpointSlice {
+    pub fn service_name(&self) -> Option<&str> {
+        self.metadata.labels.get(SERVICE_NAME)
+    }
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SlicePort {
+    pub name: String,
+    pub port: Option<u16>,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct SliceEndpoint {
+    pub addresses: Box<[String]>,
+    pub conditions: EndpointConditions,
+    pub hostname: Option<String>,
+    pub zone: Option<String>,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct EndpointConditions {
+    pub ready: Option<bool>,
+    pub serving: Option<bool>,
+    pub terminating: Option<bool>,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct IngressClass {
+    pub metadata: Meta,
+    pub spec: IngressClassSpec,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct IngressClassSpec {
+    pub controller: String,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Ingress {
+    #[serde(deserialize_with = "meta_with_few_labels")]
+    pub metadata: Meta,
+    pub spec: IngressSpec,
+    pub status: IngressStatus,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct IngressSpec {
+    pub ingress_class_name: Option<String>,
+    pub default_backend: Option<IngressBackend>,
+    pub rules: Vec<IngressRule>,
+    pub tls: Vec<Unread>,
+}
+
+/// An object of which only its presence matters.
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct Unread {}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct IngressRule {
+    pub host: String,
+    pub http: IngressPaths,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct IngressPaths {
+    pub paths: Box<[IngressPath]>,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct IngressPath {
+    pub path: String,
+    pub backend: IngressBackend,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct IngressBackend {
+    pub service: Option<IngressService>,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct IngressService {
+    pub name: String,
+    pub port: IngressPort,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct IngressPort {
+    pub name: String,
+    pub number: Option<u16>,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct IngressStatus {
+    pub load_balancer: LoadBalancerStatus,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
+pub struct LoadBalancerStatus {
+    pub ingress: Vec<LoadBalancerIngress>,
+}
+
+#[derive(Clone, Debug, PartialEq, Deserialize, serde::Serialize)]
+pub struct LoadBalancerIngress {
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ip: Option<String>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hostname: Option<String>,
+}

@@ -1,0 +1,201 @@
+//! Turns the cluster's objects into claims, and into what their owners should be told.
+//!
+//! These are pure functions of the objects. A bad object costs only its own routes.
+
+pub mod gateway;
+mod ingress;
+mod service;
+mod strimzi;
+#[cfg(test)]
+mod tests;
+pub mod tls_route;
+
+use std::{
+    collections::{BTreeSet, HashMap},
+    sync::Arc,
+};
+
+use super::{
+    ObjectSource, Settings,
+    api::Collection,
+    cluster::{Cluster, Kind, Store},
+    objects::{
+        ANNOTATION_PREFIX, Meta,
+        core::{Ingress, Service},
+        gateway::GatewayClass,
+    },
+};
+use crate::{
+    catalog::Claims,
+    claim::{Cause, Claim, Origin, Rejection, Source},
+    config::Config,
+    host::HostPattern,
+    policy::Rules,
+    target::ServicePort,
+    text::{joined, quoted},
+};
+
+/// All that the status writer needs to know.
+#[derive(Default)]
+pub struct Translation {
+    pub notices: BTreeSet<Notice>,
+    /// Where the object behind each origin is, and its UID.
+    pub objects: HashMap<Arc<Origin>, Located<String>>,
+    pub gateway_classes: Vec<Located<Arc<GatewayClass>>>,
+    pub gateways: Vec<Located<gateway::GatewayView>>,
+    pub routes: Vec<Located<tls_route::RouteView>>,
+    pub ingresses: Vec<Located<Arc<Ingress>>>,
+}
+
+pub type Located<T> = (Collection, T);
+
+/// Something that is wrong with an object, and the fix. It becomes an Event.
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Notice {
+    pub origin: Arc<Origin>,
+    pub reason: &'static str,
+    pub message: String,
+}
+
+/// Why a condition does not hold.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Unmet {
+    pub reason: &'static str,
+    pub message: String,
+}
+
+pub fn unmet<T>(reason: &'static str, message: impl Into<String>) -> Result<T, Unmet> {
+    Err(Unmet { reason, message: message.into() })
+}
+
+pub fn translate(cluster: &Cluster, settings: &Settings, config: &Config) -> (Claims, Translation) {
+    let tls_ports = config
+        .listeners
+        .iter()
+        .filter(|listener| listener.host.is_none())
+        .map(|listener| listener.public_port)
+        .collect();
+    let mut translator = Translator {
+        cluster,
+        settings,
+        tls_ports,
+        no_rules: Arc::default(),
+        claims: Claims::default(),
+        out: Translation::default(),
+    };
+    let is_on = |source| settings.sources.contains(&source);
+    if is_on(ObjectSource::Strimzi) {
+        translator.kafkas();
+    }
+    if is_on(ObjectSource::Gateway) {
+        translator.gateways();
+        translator.tls_routes();
+    }
+    if is_on(ObjectSource::Ingress) {
+        translator.ingresses();
+    }
+    if is_on(ObjectSource::Service) {
+        translator.services();
+    }
+    (translator.claims, translator.out)
+}
+
+struct Translator<'a> {
+    cluster: &'a Cluster,
+    settings: &'a Settings,
+    /// The public ports of the listeners that read a hello.
+    tls_ports: BTreeSet<u16>,
+    no_rules: Arc<Rules>,
+    claims: Claims,
+    out: Translation,
+}
+
+fn locate<K: Kind, T>(store: &Store<K>, object: &K, value: T) -> Located<T> {
+    (K::RESOURCE.at(store.version, Some(&object.meta().namespace)), value)
+}
+
+impl Translator<'_> {
+    fn is_our_group(&self, group: Option<&str>) -> bool {
+        group.unwrap_or("default").eq_ignore_ascii_case(&self.settings.group)
+    }
+
+    fn origin<K: Kind>(&mut self, store: &Store<K>, object: &K) -> Arc<Origin> {
+        let Meta { namespace, name, uid, creation_timestamp, .. } = object.meta();
+        let origin = Arc::new(Origin {
+            source: Source::Kubernetes,
+            created: creation_timestamp.as_ref().map_or(i64::MAX, |time| time.0.as_second()),
+            namespace: namespace.as_str().into(),
+            name: name.as_str().into(),
+            kind: K::RESOURCE.kind,
+        });
+        self.out.objects.insert(origin.clone(), locate(store, object, uid.clone()));
+        origin
+    }
+
+    fn notice(&mut self, origin: &Arc<Origin>, reason: &'static str, message: String) {
+        self.out.notices.insert(Notice { origin: origin.clone(), reason, message });
+    }
+
+    fn claim(&mut self, claim: Claim) {
+        self.claims.claims.push(Arc::new(claim));
+    }
+
+    fn reject(&mut self, origin: &Arc<Origin>, host: &str, why: String) {
+        self.claims.invalid.push(Rejection {
+            origin: origin.clone(),
+            host: host.into(),
+            port: None,
+            cause: Cause::Invalid(why),
+        });
+    }
+
+    fn host(&mut self, origin: &Arc<Origin>, text: &str) -> Option<HostPattern> {
+        crate::config::parse_host(text).map_err(|why| self.reject(origin, text, why)).ok()
+    }
+
+    /// The policy in some annotations, over that of `parent`. `own_names` are not policy keys.
+    fn rules<'s>(
+        &mut self,
+        origin: &Arc<Origin>,
+        settings: impl Iterator<Item = (&'s str, &'s str)>,
+        own_names: &[&str],
+        parent: Option<&Arc<Rules>>,
+    ) -> Arc<Rules> {
+        let mut rules = Rules::default();
+        for (name, value) in settings.filter(|(name, _)| !own_names.iter().any(|own| own.eq_ignore_ascii_case(name))) {
+            if let Err(why) = rules.set_named(name, value, own_names) {
+                self.notice(origin, "InvalidAnnotation", format!("annotation {ANNOTATION_PREFIX}{name}: {why}"));
+            }
+        }
+        let parent = parent.unwrap_or(&self.no_rules);
+        if rules == *self.no_rules { parent.clone() } else { Arc::new(rules.or(parent)) }
+    }
+
+    /// Whether a Service can be a backend, with the Gateway API's reasons.
+    fn check_backend(&self, namespace: &str, name: &str, port: &ServicePort) -> Result<(), Unmet> {
+        let Some(service) = self.cluster.services.get(namespace, name) else {
+            return unmet(
+                "BackendNotFound",
+                format!("Service {namespace}/{name} does not exist; create it, or correct the name"),
+            );
+        };
+        if service.external_name().is_some() {
+            let why = format!(
+                "Service {namespace}/{name} is an ExternalName, which only a route in the gateway's config file may use"
+            );
+            return unmet("InvalidKind", why);
+        }
+        if service.tcp_port(port).is_none() {
+            let (port, available) = (quoted(&port.to_string()), port_numbers(service));
+            return unmet(
+                "BackendNotFound",
+                format!("Service {namespace}/{name} has no TCP port {port}; use one of [{available}]"),
+            );
+        }
+        Ok(())
+    }
+}
+
+fn port_numbers(service: &Service) -> String {
+    joined(service.tcp_ports().map(|port| port.port))
+}

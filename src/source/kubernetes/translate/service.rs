@@ -1,0 +1,60 @@
+//! Routes from Services that are annotated with their hosts.
+
+use super::{Translator, port_numbers};
+use crate::{
+    claim::{Backend, Claim},
+    source::kubernetes::objects::core::Service,
+    target::{ServicePort, Target},
+    text::list_items,
+};
+
+impl Translator<'_> {
+    pub(super) fn services(&mut self) {
+        for service in self.cluster.services.all() {
+            let meta = &service.metadata;
+            if let Some(hosts) = meta.setting("host")
+                && self.settings.watches(&meta.namespace)
+                && self.is_our_group(meta.setting("group"))
+            {
+                self.service(service, hosts);
+            }
+        }
+    }
+
+    fn service(&mut self, service: &Service, hosts: &str) {
+        let (meta, origin) = (&service.metadata, self.origin(&self.cluster.services, service));
+        let rules = self.rules(&origin, meta.settings(), &["host", "port", "group"], None);
+        let port = chosen_port(service).and_then(|port| match self.check_backend(&meta.namespace, &meta.name, &port) {
+            Ok(()) => Ok(port),
+            Err(unmet) => Err(unmet.message),
+        });
+        if list_items(hosts).next().is_none() {
+            self.reject(&origin, "", "the annotation snigate.io/host is empty; list the Service's hosts in it".into());
+        }
+        for text in list_items(hosts) {
+            match (self.host(&origin, text), &port) {
+                (Some(host), Ok(port)) => {
+                    let backend = Backend::of(Target::service(&meta.namespace, &meta.name, port.clone()));
+                    self.claim(Claim::new(host, vec![backend], rules.clone(), origin.clone()));
+                }
+                (Some(host), Err(why)) => {
+                    self.reject(&origin, &host.to_string(), format!("{host} is not served: {why}"))
+                }
+                (None, _) => {}
+            }
+        }
+    }
+}
+
+fn chosen_port(service: &Service) -> Result<ServicePort, String> {
+    match (service.metadata.setting("port"), &service.tcp_ports().collect::<Vec<_>>()[..]) {
+        (Some(text), _) => {
+            Ok(text.parse().map_or_else(|_| ServicePort::Name(text.to_ascii_lowercase().into()), ServicePort::Number))
+        }
+        (None, [only]) => Ok(ServicePort::Number(only.port)),
+        (None, []) => Err("the Service has no TCP port; add one".into()),
+        (None, _) => {
+            Err(format!("the Service has several ports; set snigate.io/port to one of [{}]", port_numbers(service)))
+        }
+    }
+}

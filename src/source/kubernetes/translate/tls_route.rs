@@ -1,0 +1,228 @@
+//! Attaches TLSRoutes to the listeners of our Gateways, as the Gateway API lays down.
+
+use std::{collections::HashMap, sync::Arc};
+
+use super::{
+    Translator, Unmet,
+    gateway::{GatewayView, gateway_host},
+    locate, unmet,
+};
+use crate::{
+    claim::{Backend, Claim, Origin},
+    host::HostPattern,
+    source::kubernetes::objects::gateway::{BackendRef, CONTROLLER, GROUP, ParentRef, TlsRoute},
+    target::{ServicePort, Target},
+    text::quoted,
+};
+
+pub struct RouteView {
+    pub route: Arc<TlsRoute>,
+    pub origin: Arc<Origin>,
+    /// For each of the route's parent references, in order.
+    pub parents: Vec<Parent>,
+    pub refs_resolved: Result<(), Unmet>,
+}
+
+pub enum Parent {
+    /// `gateway` is its place in the translation.
+    Ours {
+        gateway: usize,
+        attached: Result<Vec<Attachment>, Unmet>,
+    },
+    /// It may belong to another snigate installation, which writes under the same controller name.
+    MaybeAnotherGroups,
+    Foreign,
+}
+
+/// One host of a route on one listener.
+pub struct Attachment {
+    pub listener: usize,
+    pub port: u16,
+    pub host: HostPattern,
+    /// Of the route's own hostname, before the listener narrowed it.
+    specificity: (u8, usize),
+}
+
+impl RouteView {
+    fn attachments(&self) -> impl Iterator<Item = (usize, &Attachment)> {
+        let of_ours = self.parents.iter().filter_map(|parent| match parent {
+            Parent::Ours { gateway, attached: Ok(attachments) } => Some((*gateway, attachments)),
+            _ => None,
+        });
+        of_ours.flat_map(|(gateway, attachments)| attachments.iter().map(move |attachment| (gateway, attachment)))
+    }
+}
+
+impl Translator<'_> {
+    pub(super) fn tls_routes(&mut self) {
+        let store = &self.cluster.tls_routes;
+        let mut views = Vec::new();
+        for route in store.all() {
+            let parents: Vec<Parent> = route.spec.parent_refs.iter().map(|parent| self.parent(route, parent)).collect();
+            // A route that has left us still needs our old entries taken out of its status.
+            if parents.iter().any(|parent| matches!(parent, Parent::Ours { .. }))
+                || route.status.text().contains(CONTROLLER)
+            {
+                let (backends, refs_resolved) = self.backends(route);
+                views.push((
+                    RouteView { route: route.clone(), origin: self.origin(store, route), parents, refs_resolved },
+                    backends,
+                ));
+            }
+        }
+
+        // Where a listener narrows two hostnames to the same host, the more specific one has it.
+        let mut best = HashMap::new();
+        for (gateway, attachment) in views.iter().flat_map(|(view, _)| view.attachments()) {
+            let so_far = best.entry((gateway, attachment.listener, &attachment.host)).or_default();
+            *so_far = attachment.specificity.max(*so_far);
+        }
+        for (view, backends) in &views {
+            for (gateway, Attachment { listener, port, host, specificity }) in view.attachments() {
+                if best[&(gateway, *listener, host)] == *specificity {
+                    let GatewayView { rules, listeners, .. } = &self.out.gateways[gateway].1;
+                    let except = listeners[*listener]
+                        .narrower
+                        .iter()
+                        .filter(|narrower| host.covers(narrower))
+                        .cloned()
+                        .collect();
+                    let rules = self.rules(&view.origin, view.route.metadata.settings(), &[], Some(&rules.clone()));
+                    self.claim(Claim {
+                        except,
+                        port: Some(*port),
+                        ..Claim::new(host.clone(), backends.clone(), rules, view.origin.clone())
+                    });
+                }
+            }
+        }
+        self.out.routes = views.into_iter().map(|(view, _)| locate(store, &view.route.clone(), view)).collect();
+    }
+
+    fn parent(&self, route: &TlsRoute, parent: &ParentRef) -> Parent {
+        if !parent.is_gateway() {
+            return Parent::Foreign;
+        }
+        let namespace = parent.namespace.as_deref().unwrap_or(&route.metadata.namespace);
+        let is_named = |view: &GatewayView| {
+            view.gateway.metadata.name == parent.name && view.gateway.metadata.namespace == namespace
+        };
+        if let Some(gateway) = self.out.gateways.iter().position(|(_, view)| is_named(view)) {
+            return Parent::Ours { gateway, attached: self.attach(route, parent, &self.out.gateways[gateway].1) };
+        }
+        let class = self
+            .cluster
+            .gateways
+            .get(namespace, &parent.name)
+            .map(|gateway| self.cluster.gateway_classes.get("", &gateway.spec.gateway_class_name));
+        match class {
+            Some(Some(class)) if class.spec.controller_name != CONTROLLER => Parent::Foreign,
+            None if self.settings.watches(namespace) => Parent::Foreign,
+            // Only who may read every class can tell that this one is gone.
+            Some(None) if self.settings.namespaces.is_empty() => Parent::Foreign,
+            _ => Parent::MaybeAnotherGroups,
+        }
+    }
+
+    fn attach(&self, route: &TlsRoute, parent: &ParentRef, view: &GatewayView) -> Result<Vec<Attachment>, Unmet> {
+        let mut listeners: Vec<_> = view.gateway.spec.listeners.iter().zip(&view.listeners).enumerate().collect();
+        listeners.retain(|(_, (listener, _))| {
+            parent.section_name.as_ref().is_none_or(|name| *name == listener.name)
+                && parent.port.is_none_or(|port| port == listener.port)
+        });
+        if listeners.is_empty() {
+            return unmet("NoMatchingParent", "the Gateway has no listener with this sectionName and port");
+        }
+        listeners.retain(|(_, (_, listener))| {
+            view.accepted.is_ok() && listener.accepted.is_ok() && listener.takes_tls_routes
+        });
+        if listeners.is_empty() {
+            return unmet(
+                "NotAllowedByListeners",
+                "no such listener is accepted and takes TLSRoutes; see the Gateway's status",
+            );
+        }
+        listeners
+            .retain(|(_, (listener, _))| self.admits_namespace(&view.gateway, listener, &route.metadata.namespace));
+        if listeners.is_empty() {
+            return unmet(
+                "NotAllowedByListeners",
+                "the Gateway takes no routes from this namespace; see its allowedRoutes.namespaces",
+            );
+        }
+
+        let mut hostnames: Vec<HostPattern> =
+            route.spec.hostnames.iter().filter_map(|text| gateway_host(text)).collect();
+        if route.spec.hostnames.is_empty() {
+            hostnames.push(HostPattern::Any);
+        }
+        let mut attachments = Vec::new();
+        for (index, (spec, listener)) in listeners {
+            for own in &hostnames {
+                let shared = [(&listener.host, own), (own, &listener.host)]
+                    .into_iter()
+                    .find(|(outer, inner)| outer.covers(inner));
+                if let Some((_, host)) =
+                    shared.filter(|(_, host)| !listener.narrower.iter().any(|narrower| narrower.covers(host)))
+                {
+                    attachments.push(Attachment {
+                        listener: index,
+                        port: spec.port,
+                        host: host.clone(),
+                        specificity: own.specificity(),
+                    });
+                }
+            }
+        }
+        if attachments.is_empty() {
+            return unmet(
+                "NoMatchingListenerHostname",
+                "no hostname of the route is within the listener's, or a more specific listener owns it",
+            );
+        }
+        Ok(attachments)
+    }
+
+    /// An invalid backend keeps its share of the weight, and that share is refused.
+    fn backends(&self, route: &TlsRoute) -> (Vec<Backend>, Result<(), Unmet>) {
+        let (mut backends, mut resolved) = (Vec::new(), Ok(()));
+        for reference in route.spec.rules.iter().flat_map(|rule| &rule.backend_refs) {
+            let namespace = reference.namespace.as_deref().unwrap_or(&route.metadata.namespace);
+            let port = self.check_reference(&route.metadata.namespace, namespace, reference);
+            // A Service that is missing stays the target, so that it works the moment it exists.
+            let target = port.clone().ok().and_then(|port| Target::service(namespace, &reference.name, port));
+            resolved = resolved.and(port.and_then(|port| self.check_backend(namespace, &reference.name, &port)));
+            backends.push(Backend { weight: reference.weight.unwrap_or(1), ..Backend::of(target) });
+        }
+        if backends.is_empty() {
+            return (vec![Backend::of(None)], unmet("BackendNotFound", "the route has no backendRefs; add one"));
+        }
+        (backends, resolved)
+    }
+
+    fn check_reference(&self, from: &str, namespace: &str, reference: &BackendRef) -> Result<ServicePort, Unmet> {
+        let (kind, name) = (reference.kind.as_deref().unwrap_or("Service"), &reference.name);
+        if !reference.group.is_empty() || kind != "Service" {
+            return unmet("InvalidKind", format!("only a core Service can be a backend, not {}", quoted(kind)));
+        }
+        let is_granted = namespace == from
+            || self.cluster.grants.within(namespace).any(|grant| {
+                grant.spec.from.iter().any(|end| end.group == GROUP && end.kind == "TLSRoute" && end.namespace == from)
+                    && grant.spec.to.iter().any(|end| {
+                        end.group.is_empty()
+                            && end.kind == "Service"
+                            && end.name.as_ref().is_none_or(|only| only == name)
+                    })
+            });
+        if !is_granted {
+            let message = format!(
+                "Service {namespace}/{name} is in another namespace; add a ReferenceGrant there for TLSRoutes from {from}"
+            );
+            return unmet("RefNotPermitted", message);
+        }
+        reference
+            .port
+            .map(ServicePort::Number)
+            .map_or_else(|| unmet("BackendNotFound", format!("the reference to {name} needs a port")), Ok)
+    }
+}

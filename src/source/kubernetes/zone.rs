@@ -1,0 +1,46 @@
+//! The zone of the Node that this process runs on.
+
+use std::{sync::Arc, time::Duration};
+
+use serde_json::Value;
+use tracing::{info, warn};
+
+use super::api::{Api, ApiError, Resource};
+use crate::{lifecycle::Check, route::Routing, source::Backoff, text::printable};
+
+const NODES: Resource = Resource { group: "", versions: &["v1"], plural: "nodes", kind: "Node", namespaced: false };
+const ZONE_LABEL: &str = "topology.kubernetes.io/zone";
+/// A cloud's controller labels a new Node a little after its first pods start.
+const LOOK_AGAIN_AFTER: Duration = Duration::from_secs(30);
+
+/// Passes `check` on the first clear answer, and looks on until there is a zone.
+pub async fn learn_zone(node: String, routing: Arc<Routing>, check: Check) {
+    let mut told = false;
+    let mut tell = |why: String| {
+        if !std::mem::replace(&mut told, true) {
+            warn!("this gateway's zone is unknown, so `zone: prefer` has no effect: {}", printable(&why));
+        }
+        check.pass();
+    };
+    let api = match Api::connect().await {
+        Ok(api) => api,
+        Err(error) => return tell(format!("NODE_NAME is set, but {error}")),
+    };
+    let mut backoff = Backoff::up_to(Duration::from_secs(5));
+    loop {
+        match api.get::<Value>(&NODES.at("v1", None), &node).await {
+            Ok(ref found) if let Some(zone) = found["metadata"]["labels"][ZONE_LABEL].as_str() => {
+                info!(zone, "zone of this gateway");
+                return routing.zone.store(Some(Arc::new(zone.into())));
+            }
+            Ok(_) => tell(format!("Node {node} has no label {ZONE_LABEL}; add it, or set --zone")),
+            Err(error @ (ApiError::Forbidden(_) | ApiError::NotFound)) => tell(format!("Node {node}: {error}")),
+            Err(error) => {
+                check.fail(error.to_string());
+                backoff.wait().await;
+                continue;
+            }
+        }
+        tokio::time::sleep(LOOK_AGAIN_AFTER).await;
+    }
+}

@@ -1,0 +1,95 @@
+//! Where claims and endpoints come from.
+//!
+//! A source that fails keeps its last good state in force, and catches up when it can.
+
+pub mod consul;
+pub mod file;
+pub mod kubernetes;
+
+use std::{collections::BTreeSet, sync::Arc, time::Duration};
+
+use crate::{catalog::Catalog, config::Config, lifecycle::Lifecycle, target::Target};
+
+/// Starts Kubernetes and Consul when a flag or a target first needs them.
+pub struct Sources {
+    catalog: Arc<Catalog>,
+    lifecycle: Lifecycle,
+    kubernetes_settings: Arc<kubernetes::Settings>,
+    consul_settings: consul::Settings,
+    pub kubernetes: Option<kubernetes::Kubernetes>,
+    consul: Option<consul::Consul>,
+}
+
+impl Sources {
+    pub fn new(
+        catalog: Arc<Catalog>,
+        lifecycle: Lifecycle,
+        kubernetes: kubernetes::Settings,
+        consul: consul::Settings,
+    ) -> Self {
+        Self {
+            catalog,
+            lifecycle,
+            kubernetes_settings: Arc::new(kubernetes),
+            consul_settings: consul,
+            kubernetes: None,
+            consul: None,
+        }
+    }
+
+    /// Follows the endpoints of every target in these configs, and of no others.
+    pub async fn follow(&mut self, configs: &[&Config]) -> anyhow::Result<()> {
+        let (mut namespaces, mut consul_services) = (BTreeSet::new(), BTreeSet::new());
+        for member in configs.iter().flat_map(|config| &config.routes).flat_map(|route| route.members()) {
+            match &member.target {
+                Target::Service(service) => drop(namespaces.insert(&*service.namespace)),
+                Target::Consul { service, .. } => drop(consul_services.insert(service)),
+                Target::Address(_) | Target::Numbered { .. } | Target::Dns { .. } => {}
+            }
+        }
+        if self.kubernetes.is_none() && !(namespaces.is_empty() && self.kubernetes_settings.sources.is_empty()) {
+            let settings = self.kubernetes_settings.clone();
+            self.kubernetes =
+                Some(kubernetes::Kubernetes::start(settings, self.catalog.clone(), self.lifecycle.clone()).await?);
+        }
+        if self.consul.is_none() && (self.consul_settings.url.is_some() || !consul_services.is_empty()) {
+            self.consul =
+                Some(consul::Consul::start(&self.consul_settings, self.catalog.clone(), self.lifecycle.clone())?);
+        }
+        if let Some(kubernetes) = &mut self.kubernetes {
+            kubernetes.follow_namespaces(&namespaces);
+        }
+        match &self.consul {
+            Some(_) if self.consul_settings.url.is_none() && consul_services.is_empty() => self.consul = None,
+            Some(consul) => consul.follow(consul_services.into_iter().cloned().collect()),
+            None => {}
+        }
+        Ok(())
+    }
+}
+
+/// Waits longer after each failure in a row, but never so long that a recovery goes unnoticed.
+#[derive(Debug)]
+struct Backoff {
+    next: Duration,
+    longest: Duration,
+}
+
+impl Backoff {
+    const FIRST: Duration = Duration::from_millis(200);
+
+    fn up_to(longest: Duration) -> Self {
+        Self { next: Self::FIRST, longest }
+    }
+
+    fn reset(&mut self) {
+        self.next = Self::FIRST;
+    }
+
+    /// With jitter, so that the pods of a DaemonSet do not all come back at once.
+    async fn wait(&mut self) {
+        let delay = self.next.mul_f64(0.5 + fastrand::f64() / 2.0);
+        self.next = (self.next * 2).min(self.longest);
+        tokio::time::sleep(delay).await;
+    }
+}

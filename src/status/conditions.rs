@@ -1,0 +1,58 @@
+//! Kubernetes conditions, written so that an unchanged one compares equal.
+
+use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use serde_json::{Value, json};
+
+use crate::source::kubernetes::translate::Unmet;
+
+/// The types that are ours to write, and to take away.
+const OUR_TYPES: [&str; 4] = ["Accepted", "Programmed", "ResolvedRefs", "Conflicted"];
+
+pub struct Condition {
+    kind: &'static str,
+    holds: bool,
+    reason: &'static str,
+    message: String,
+}
+
+impl Condition {
+    pub fn new(kind: &'static str, holds: bool, reason: &'static str, message: impl Into<String>) -> Self {
+        Self { kind, holds, reason, message: message.into() }
+    }
+
+    /// One whose reason, where it holds, is its own type.
+    pub fn of(kind: &'static str, state: &Result<(), Unmet>, if_met: &str) -> Self {
+        match state {
+            Ok(()) => Self::new(kind, true, kind, if_met),
+            Err(unmet) => Self::new(kind, false, unmet.reason, &unmet.message),
+        }
+    }
+}
+
+pub fn items(list: &Value) -> &[Value] {
+    list.as_array().map_or(&[], Vec::as_slice)
+}
+
+/// `existing` with ours put in. Others' conditions stay, as do the order and unchanged times.
+pub fn merge(existing: &Value, generation: i64, ours: impl IntoIterator<Item = Condition>) -> Value {
+    let ours: Vec<Condition> = ours.into_iter().collect();
+    let is_kept = |old: &&Value| {
+        !OUR_TYPES.iter().any(|kind| old["type"] == *kind) || ours.iter().any(|new| old["type"] == new.kind)
+    };
+    let mut merged: Vec<Value> = items(existing).iter().filter(is_kept).cloned().collect();
+    for Condition { kind, holds, reason, message } in ours {
+        let status = if holds { "True" } else { "False" };
+        let place = merged.iter().position(|old| old["type"] == kind);
+        let unchanged = place.map(|place| &merged[place]).filter(|old| old["status"] == status);
+        let since = unchanged.map_or_else(|| json!(Time(Timestamp::now())), |old| old["lastTransitionTime"].clone());
+        let new = json!({
+            "type": kind, "status": status, "reason": reason, "message": message,
+            "observedGeneration": generation, "lastTransitionTime": since,
+        });
+        match place {
+            Some(place) => merged[place] = new,
+            None => merged.push(new),
+        }
+    }
+    merged.into()
+}

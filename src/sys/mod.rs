@@ -1,0 +1,13 @@
+//! System calls, behind safe functions over owned and borrowed descriptors.
+//!
+//! All of the crate's `unsafe` is in `raw`.
+
+pub mod passing;
+pub mod pipe;
+pub mod poll;
+pub mod process;
+mod raw;
+pub mod socket;
+pub mod systemd;
+
+pub use raw::{release_free_memory, unsent_bytes};

@@ -1,0 +1,269 @@
+//! Finds the server name in a TLS ClientHello, however the hello is cut.
+//!
+//! The work is linear in the bytes received, even when they come one at a time.
+
+use std::borrow::Cow;
+
+use tls_parser::{
+    SNIType, TlsExtension, TlsExtensionType, parse_tls_extension_sni_content, parse_tls_extension_unknown,
+    parse_tls_handshake_client_hello,
+};
+
+use crate::{
+    host::HostName,
+    outcome::{Reason, Refusal},
+    text::quoted,
+};
+
+pub const MAX_HELLO_LENGTH: usize = 64 * 1024;
+
+const RECORD_HEADER: usize = 5;
+const MESSAGE_HEADER: usize = 4;
+const HANDSHAKE_RECORD: u8 = 22;
+const TLS_MAJOR_VERSION: u8 = 3;
+const CLIENT_HELLO: u8 = 1;
+
+#[derive(Debug, PartialEq, Eq)]
+pub enum Hello {
+    /// A whole hello, and its server name if it has one.
+    Complete(Option<HostName>),
+    NeedMore,
+    Rejected(Refusal),
+}
+
+/// Remembers how far the records have been checked.
+#[derive(Debug, Default)]
+pub struct HelloScanner {
+    /// Where the first record that is not yet whole begins.
+    next_record: usize,
+    /// The handshake bytes in the records before it.
+    payload_so_far: usize,
+}
+
+impl HelloScanner {
+    /// `received` is all that the client has sent, so it grows from call to call.
+    pub fn scan(&mut self, received: &[u8]) -> Hello {
+        match self.whole_message(received) {
+            Ok(None) => Hello::NeedMore,
+            Ok(Some(message)) => server_name(&message[MESSAGE_HEADER..]).map_or_else(Hello::Rejected, Hello::Complete),
+            Err(refusal) => Hello::Rejected(refusal),
+        }
+    }
+
+    fn whole_message<'a>(&mut self, received: &'a [u8]) -> Result<Option<Cow<'a, [u8]>>, Refusal> {
+        loop {
+            let record = &received[self.next_record..];
+            if !record.iter().zip([HANDSHAKE_RECORD, TLS_MAJOR_VERSION]).all(|(got, expected)| *got == expected) {
+                return Err(if self.next_record == 0 { not_tls(received) } else { Reason::BadHello.into() });
+            }
+            let Some((length, payload)) = first_record(record) else {
+                return Ok(None);
+            };
+            if length == 0 {
+                return Err(Reason::BadHello.into());
+            }
+            let available = self.payload_so_far + payload.len();
+            if available >= MESSAGE_HEADER {
+                let total = MESSAGE_HEADER + body_length(&join_records(received, MESSAGE_HEADER))?;
+                if available >= total {
+                    return Ok(Some(join_records(received, total)));
+                }
+            }
+            if payload.len() < length {
+                return Ok(None);
+            }
+            self.next_record += RECORD_HEADER + length;
+            self.payload_so_far = available;
+        }
+    }
+}
+
+/// The length that a record declares, and as much of its payload as has come.
+fn first_record(bytes: &[u8]) -> Option<(usize, &[u8])> {
+    let (&[.., high, low], rest) = bytes.split_first_chunk::<RECORD_HEADER>()?;
+    let length = usize::from(u16::from_be_bytes([high, low]));
+    Some((length, &rest[..length.min(rest.len())]))
+}
+
+/// The first `wanted` bytes of payload, which the caller knows to be there.
+fn join_records(mut records: &[u8], wanted: usize) -> Cow<'_, [u8]> {
+    let mut joined = Vec::new();
+    while let Some((_, payload)) = first_record(records).filter(|_| joined.len() < wanted) {
+        if joined.is_empty() && payload.len() >= wanted {
+            return Cow::Borrowed(&payload[..wanted]);
+        }
+        joined.extend_from_slice(payload);
+        records = &records[RECORD_HEADER + payload.len()..];
+    }
+    joined.truncate(wanted);
+    Cow::Owned(joined)
+}
+
+fn body_length(message_header: &[u8]) -> Result<usize, Reason> {
+    let &[CLIENT_HELLO, a, b, c] = message_header else {
+        return Err(Reason::BadHello);
+    };
+    let length = u32::from_be_bytes([0, a, b, c]) as usize;
+    if length > MAX_HELLO_LENGTH { Err(Reason::HelloTooLarge) } else { Ok(length) }
+}
+
+fn server_name(body: &[u8]) -> Result<Option<HostName>, Refusal> {
+    // Bytes left over mean that the length of the extensions overruns the hello.
+    let Ok((rest, hello)) = parse_tls_handshake_client_hello(body) else {
+        return Err(Reason::BadHello.into());
+    };
+    let Some(mut extensions) = hello.ext else {
+        return if rest.is_empty() { Ok(None) } else { Err(Reason::BadHello.into()) };
+    };
+    // Each extension is skipped by its length alone, so one that the parser dislikes hides nothing.
+    while !extensions.is_empty() {
+        let Ok((rest, TlsExtension::Unknown(kind, content))) = parse_tls_extension_unknown(extensions) else {
+            return Err(Reason::BadHello.into());
+        };
+        if kind == TlsExtensionType::ServerName {
+            return first_host_name(content);
+        }
+        extensions = rest;
+    }
+    Ok(None)
+}
+
+fn first_host_name(extension: &[u8]) -> Result<Option<HostName>, Refusal> {
+    let names = match parse_tls_extension_sni_content(extension) {
+        Ok((_, TlsExtension::SNI(names))) if !names.is_empty() => names,
+        _ => return Err(Reason::BadHello.into()),
+    };
+    let Some((_, name)) = names.iter().find(|(kind, _)| *kind == SNIType::HostName) else {
+        return Ok(None);
+    };
+    let name = String::from_utf8_lossy(name);
+    HostName::parse(&name)
+        .map(Some)
+        .map_err(|error| Reason::BadHello.because(format!("the server name {} is invalid: {error}", quoted(&name))))
+}
+
+fn not_tls(received: &[u8]) -> Refusal {
+    let starts_with_any = |words: &[&str]| words.iter().any(|word| received.starts_with(word.as_bytes()));
+    Reason::NotTls.because(match received {
+        // A Kafka request opens with its size, in four bytes.
+        [0, ..] => {
+            "this looks like a plaintext Kafka request: the client is not using TLS; \
+             set security.protocol to SSL or SASL_SSL"
+        }
+        [b'*', b'0'..=b'9', ..] => "this looks like plaintext Redis: the client is not using TLS",
+        _ if starts_with_any(&["PROXY ", "\r\n\r\n"]) => {
+            "this is a PROXY header from a peer that is not trusted; add it to the listener's proxyProtocol.from"
+        }
+        _ if starts_with_any(&["GET ", "HEAD ", "POST ", "PUT "]) => {
+            "this looks like plain HTTP: the client is not using TLS; HTTP health checks belong on the admin port"
+        }
+        _ => Reason::NotTls.hint(),
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use proptest::prelude::*;
+
+    use super::*;
+
+    fn prefixed(width: usize, content: &[u8]) -> Vec<u8> {
+        [&content.len().to_be_bytes()[size_of::<usize>() - width..], content].concat()
+    }
+
+    fn sni(name: &str) -> (u16, Vec<u8>) {
+        (0, prefixed(2, &[&[0], &prefixed(2, name.as_bytes())[..]].concat()))
+    }
+
+    fn message(extensions: &[(u16, Vec<u8>)]) -> Vec<u8> {
+        let extensions: Vec<u8> = extensions
+            .iter()
+            .flat_map(|(kind, content)| [&kind.to_be_bytes(), &prefixed(2, content)[..]].concat())
+            .collect();
+        let body = [&[3, 3][..], &[7; 32], &[0, 0, 2, 0x13, 1, 1, 0], &prefixed(2, &extensions)].concat();
+        [vec![CLIENT_HELLO], prefixed(3, &body)].concat()
+    }
+
+    fn records(mut message: &[u8], sizes: &[usize]) -> Vec<u8> {
+        let mut wire = Vec::new();
+        for size in sizes.iter().cycle() {
+            if message.is_empty() {
+                break;
+            }
+            let payload = message.split_off(..message.len().min(*size)).unwrap();
+            wire.extend([22, 3, 1]);
+            wire.extend(prefixed(2, payload));
+        }
+        wire
+    }
+
+    fn reason(wire: &[u8]) -> Reason {
+        match HelloScanner::default().scan(wire) {
+            Hello::Rejected(refusal) => refusal.reason,
+            other => panic!("{other:?}"),
+        }
+    }
+
+    proptest! {
+        #![proptest_config(crate::testing::seeded(300))]
+
+        #[test]
+        fn any_cutting_of_any_hello_gives_the_same_name(
+            name in "[a-zA-Z0-9_-]{1,30}(\\.[a-zA-Z0-9]{1,20}){0,4}\\.?",
+            mut extensions in prop::collection::vec(
+                (prop_oneof![1..64u16, Just(0x0a0a), Just(0xfe0d), 64..=u16::MAX], prop::collection::vec(any::<u8>(), 0..900)),
+                0..12,
+            ),
+            place in any::<prop::sample::Index>(),
+            record_sizes in prop::collection::vec(prop_oneof![1..8usize, 1..16384usize], 1..5),
+            segment_sizes in prop::collection::vec(prop_oneof![1..8usize, 1..3000usize], 1..5),
+        ) {
+            extensions.insert(place.index(extensions.len() + 1), sni(&name));
+            let mut wire = records(&message(&extensions), &record_sizes);
+            let hello_end = wire.len();
+            wire.extend(b"\x17\x03\x03early data");
+            let mut scanner = HelloScanner::default();
+            let mut received = 0;
+            for size in segment_sizes.iter().cycle() {
+                received = (received + size).min(wire.len());
+                let answer = scanner.scan(&wire[..received]);
+                if received >= hello_end {
+                    prop_assert_eq!(answer, Hello::Complete(Some(HostName::parse(&name).unwrap())));
+                    break;
+                }
+                prop_assert_eq!(answer, Hello::NeedMore);
+            }
+        }
+    }
+
+    #[test]
+    fn the_largest_hello_routes_a_byte_at_a_time_in_records_of_one_byte() {
+        let unpadded = message(&[(21, vec![]), sni("a.example")]).len() - MESSAGE_HEADER;
+        let wire = records(&message(&[(21, vec![0; MAX_HELLO_LENGTH - unpadded]), sni("a.example")]), &[1]);
+        let mut scanner = HelloScanner::default();
+        assert!((0..wire.len()).all(|end| scanner.scan(&wire[..end]) == Hello::NeedMore));
+        assert_eq!(scanner.scan(&wire), Hello::Complete(HostName::parse("a.example").ok()));
+    }
+
+    #[test]
+    fn a_larger_hello_is_refused_from_its_header() {
+        assert_eq!(reason(&[22, 3, 1, 0x40, 0, 1, 1, 0, 1]), Reason::HelloTooLarge);
+    }
+
+    #[test]
+    fn a_hello_may_have_no_name() {
+        let wire = records(&message(&[(43, vec![2, 3, 4])]), &[999]);
+        assert_eq!(HelloScanner::default().scan(&wire), Hello::Complete(None));
+    }
+
+    #[test]
+    fn malformed_hellos_are_told_from_other_protocols() {
+        assert_eq!(reason(b"\0"), Reason::NotTls);
+        assert_eq!(reason(b"\x16\x07"), Reason::NotTls);
+        assert_eq!(reason(&[22, 3, 1, 0, 0]), Reason::BadHello);
+        assert_eq!(reason(&[22, 3, 1, 0, 4, 2, 0, 0, 0]), Reason::BadHello);
+        assert_eq!(reason(&[22, 3, 1, 0, 1, 1, 23]), Reason::BadHello);
+        assert_eq!(reason(&records(&message(&[sni("a b")]), &[999])), Reason::BadHello);
+        assert_eq!(reason(&records(&message(&[(0, vec![0, 9, 0])]), &[999])), Reason::BadHello);
+    }
+}
