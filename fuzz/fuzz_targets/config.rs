@@ -1,0 +1,10 @@
+//! Any bytes give a config, or an error that is safe to print.
+#![no_main]
+
+use snigate::config::Config;
+
+libfuzzer_sys::fuzz_target!(|bytes: &[u8]| {
+    if let Err(fault) = Config::parse(bytes, "config.yaml") {
+        assert!(!fault.to_string().contains(char::is_control));
+    }
+});
