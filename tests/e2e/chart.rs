@@ -1,0 +1,173 @@
+//! The chart on a real kube-apiserver, and the binary run as its pods would run it.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::rig::{
+    kubernetes::{Cluster, annotated, object, slice},
+    process::{Finished, command},
+    *,
+};
+
+fn helm(cluster: &Cluster, words: &str) -> Finished {
+    run(cluster.as_admin(&format!("helm {words}")).current_dir(repository("deploy/helm")))
+}
+
+fn restricted_cluster() -> Cluster {
+    let cluster = Cluster::start("snigate kafka ingress");
+    cluster.kubectl("label namespace snigate pod-security.kubernetes.io/enforce=restricted");
+    cluster
+}
+
+fn pod_of(cluster: &Cluster, workload: &str) -> Value {
+    cluster.get(&format!("-n snigate {workload}"))["spec"]["template"]["spec"].take()
+}
+
+/// Gives the pod its ConfigMap and its token where the kubelet would, and returns what starts its container.
+fn kubelet(cluster: &Cluster, pod: &Value) -> impl Fn(&str) -> Process {
+    let account = "/var/run/secrets/kubernetes.io/serviceaccount";
+    run(&mut command("mount -t tmpfs none /var/run")).success();
+    fs::create_dir_all(account).unwrap();
+    let token = cluster.kubectl(&format!("-n snigate create token {}", pod["serviceAccountName"].as_str().unwrap()));
+    fs::write(format!("{account}/token"), token.trim()).unwrap();
+    fs::write(format!("{account}/namespace"), "snigate").unwrap();
+    fs::copy(cluster.authority(), format!("{account}/ca.crt")).unwrap();
+    let config = cluster.get("-n snigate configmap snigate")["data"]["config.yaml"].take();
+    fs::write("/var/run/config.yaml", config.as_str().unwrap()).unwrap();
+
+    let container = pod["containers"][0].clone();
+    move |uid| {
+        let arguments = container["args"].as_array().unwrap().iter();
+        let mut command = in_container(&container, uid);
+        Process::start(command.args(arguments.map(|argument| argument.as_str().unwrap().replace("/etc/snigate", "/var/run"))))
+    }
+}
+
+fn in_container(container: &Value, uid: &str) -> std::process::Command {
+    let mut command = std::process::Command::new(SNIGATE);
+    command.env_clear().envs([("KUBERNETES_SERVICE_HOST", "127.0.0.1"), ("KUBERNETES_SERVICE_PORT", "6443")]);
+    for variable in container["env"].as_array().unwrap() {
+        let value = match variable["valueFrom"]["fieldRef"]["fieldPath"].as_str() {
+            None => variable["value"].as_str().unwrap(),
+            Some("spec.nodeName") => "node-a",
+            Some("metadata.namespace") => "snigate",
+            Some("metadata.uid") => uid,
+            Some("status.hostIP" | "status.podIP") => "10.244.0.1",
+            Some(other) => panic!("{other} is not known here"),
+        };
+        command.env(variable["name"].as_str().unwrap(), value);
+    }
+    command
+}
+
+fn on_loopback(process: Process) -> Gateway {
+    let mut gateway = Gateway::of(process, &Launch::new());
+    gateway.logged("ready");
+    gateway.address.set_ip([127, 0, 0, 1].into());
+    gateway.admin.set_ip([127, 0, 0, 1].into());
+    gateway
+}
+
+#[test]
+fn the_chart_lints_and_the_manifests_are_in_step_with_it() {
+    for values in ["", "--values=values-aws.yaml", "--set=kind=Deployment", "--set=takeOver.enabled=true"] {
+        run(command(&format!("helm lint --strict snigate {values}")).current_dir(repository("deploy/helm"))).success();
+    }
+    let misspelt = run(command("helm template snigate --set=takeover.enabled=true").current_dir(repository("deploy/helm")));
+    assert_says(misspelt.err, &["takeover"]);
+    run(std::process::Command::new(repository("scripts/render-manifests")).arg("--check")).success();
+}
+
+#[test]
+fn two_releases_share_a_bare_cluster_their_pods_are_restricted_and_routes_restart_none() {
+    isolated(|| {
+        let cluster = restricted_cluster();
+        helm(&cluster, "install snigate snigate -n snigate").success();
+        let internal = "--set=group=internal,kind=Deployment,networkPolicy.enabled=true,nodeLocalService.enabled=true";
+        helm(&cluster, &format!("install internal snigate -n snigate {internal} --values=values-aws.yaml")).success();
+        assert_eq!(cluster.get("ingressclasses")["items"].as_array().unwrap().len(), 2);
+        for workload in ["daemonset snigate", "deployment internal-snigate"] {
+            cluster.apply_all([object("v1", "Pod", &format!("snigate/{}", &workload[..3]), pod_of(&cluster, workload))]);
+        }
+
+        let generation = || cluster.get("-n snigate daemonset snigate")["metadata"]["generation"].take();
+        let before = generation();
+        helm(&cluster, "upgrade snigate snigate -n snigate --set=config.routes[0].host=a.example,config.routes[0].to=10.0.0.1:1").success();
+        assert_says(cluster.get("-n snigate configmap snigate").to_string(), &["a.example"]);
+        assert_eq!(generation(), before);
+
+        helm(&cluster, "uninstall snigate -n snigate").success();
+        cluster.apply(&fs::read_to_string(repository("deploy/manifests/snigate.yaml")).unwrap());
+    });
+}
+
+#[test]
+fn with_the_daemonsets_own_arguments_and_token_it_serves_and_writes_status() {
+    isolated(|| {
+        let cluster = restricted_cluster();
+        cluster.install_gateway_api("v1");
+        cluster.install_strimzi();
+        helm(&cluster, "install snigate snigate -n snigate").success();
+        let balancer = r#"{"status":{"loadBalancer":{"ingress":[{"ip":"203.0.113.1"}]}}}"#;
+        cluster.kubectl(&format!("-n snigate patch service snigate --subresource=status -p {balancer}"));
+        for sample in ["strimzi-cluster-ip.yaml", "strimzi-tlsroute.yaml", "strimzi-ingress.yaml"] {
+            cluster.apply_sample(sample, |document| !document.contains("Class\n"));
+        }
+        cluster.kubectl("-n kafka annotate kafka cluster snigate.io/listeners=externaltls,typo");
+        let backend = Backend::at("10.244.0.9:0", "b1");
+        let mut node = object("v1", "Node", "node-a", json!({}));
+        node["metadata"]["labels"] = json!({"topology.kubernetes.io/zone": "a"});
+        cluster.apply_all([node, slice("kafka/cluster-broker-externaltls-1", "tcp-externaltls", &[&backend])]);
+
+        let pod = pod_of(&cluster, "daemonset snigate");
+        let gateway = on_loopback(kubelet(&cluster, &pod)("uid"));
+        assert_eq!(gateway.reach("b1.kafka.example.com"), "b1");
+        assert_says(run(in_container(&pod["containers"][0], "uid").arg("routes")).success(), &["b1.kafka.example.com"]);
+        cluster.condition("gatewayclass snigate", "", "Accepted=True/Accepted");
+        cluster.condition("gateway -n ingress my-gateway", "", "Programmed=True/Programmed");
+        cluster.condition("tlsroute -n kafka cluster-broker-externaltls-1", "/parents/0", "Accepted=True/Accepted");
+        let address = || cluster.get("ingress -n kafka cluster-broker-externaltls-1")["status"].to_string();
+        eventually("the Ingress has the address", || address().contains("203.0.113.1"));
+        cluster.event("kafka/cluster", "ListenerNotFound");
+        assert_eq!((gateway.get("/readyz"), gateway.logged("zone of this gateway")["zone"].take()), ((200, "ready\n".into()), json!("a")));
+        assert_eq!(gateway.metric("snigate_routes_rejected"), 0, "three sources that agree are no conflict");
+    });
+}
+
+#[test]
+fn with_namespaced_rbac_it_serves_its_namespaces() {
+    isolated(|| {
+        let cluster = restricted_cluster();
+        helm(&cluster, "install snigate snigate -n snigate --set=watchNamespaces={kafka},rbac.clusterScoped=false").success();
+        assert!(!cluster.kubectl("get clusterroles").contains("snigate"));
+        let _backend = cluster.serve("kafka/x", json!({"snigate.io/host": "x.example"}));
+        cluster.apply_all([annotated(kubernetes::service("kafka/odd"), json!({"snigate.io/host": "not a host"}))]);
+        let gateway = on_loopback(kubelet(&cluster, &pod_of(&cluster, "daemonset snigate"))("uid"));
+        assert_eq!(gateway.reach("x.example"), "kafka/x");
+        cluster.event("kafka/odd", "Invalid");
+    });
+}
+
+#[test]
+fn with_take_over_on_the_new_pod_inherits_and_each_probe_asks_its_own_process() {
+    isolated(|| {
+        let cluster = Cluster::start("snigate kafka");
+        helm(&cluster, "install snigate snigate -n snigate --set=takeOver.enabled=true").success();
+        let (pod, _backend) = (pod_of(&cluster, "daemonset snigate"), cluster.serve("kafka/x", json!({"snigate.io/host": "x.example"})));
+        let (container, start) = (&pod["containers"][0], kubelet(&cluster, &pod));
+        assert_eq!((&pod["hostNetwork"], &container["ports"]), (&json!(true), &Value::Null));
+        let probe = container["readinessProbe"]["exec"]["command"].as_array().unwrap()[1..].iter().filter_map(Value::as_str);
+        let ready = || ["old", "new"].map(|uid| run(in_container(container, uid).args(probe.clone())).status == 0);
+
+        let mut old = on_loopback(start("old"));
+        let connection = old.connect("x.example");
+        assert_eq!(ready(), [true, false]);
+        let _new = on_loopback(start("new"));
+        assert_eq!(old.process.wait(), Some(0));
+        let restarted = start("old");
+        restarted.wait_until_it_says("standing by");
+        assert_eq!(ready(), [false, true]);
+        assert!(connection.is_alive());
+    });
+}

@@ -1,0 +1,129 @@
+//! The config file: `snigate check`, and every way of reloading.
+
+use std::{fs, io::Write, os::unix::fs::symlink, process::Command};
+
+use rustix::process::Signal;
+
+use crate::rig::*;
+
+fn route_to(backend: &Backend) -> String {
+    format!("routes:\n  - host: a.example\n    to: {}\n", backend.address)
+}
+
+const MISSPELT: &str = "routes:\n  - host: a.example\n    to: 10.0.0.1:1\n    maxConections: 5\n";
+
+fn check(text: &str) -> process::Finished {
+    let path = Launch::new();
+    fs::write(path.path("routes.yaml"), text).unwrap();
+    run(Command::new(SNIGATE).arg("check").arg(path.path("routes.yaml")))
+}
+
+#[test]
+fn check_prints_the_routes_of_a_file_as_people_save_it() {
+    let file = "\u{feff}Routes:\r\n  - host: B{id}.Example.COM.  \r\n    to: k8s://kafka/broker-{id}:9095\r\n";
+    assert_says(check(file).success(), &["b{id}.example.com  k8s://kafka/broker-{id}:9095", "is valid: 1 route"]);
+}
+
+#[test]
+fn a_bad_file_exits_2_with_its_line_its_key_and_the_fix() {
+    let (checked, started) = (check(MISSPELT), Launch::new().config(MISSPELT).fail());
+    for (status, said) in [(checked.status, checked.err), started] {
+        assert_eq!(status, 2);
+        assert_says(said, &[".yaml:4:5", "maxConections", "did you mean `maxConnections`"]);
+    }
+    assert_eq!(Launch::new().args("--config=/nonexistent.yaml").fail().0, 2);
+}
+
+#[test]
+fn no_reload_closes_a_connection_even_one_whose_route_is_gone() {
+    let (old, new) = (Backend::named("old"), Backend::named("new"));
+    let gateway = Gateway::with_config(&route_to(&old));
+    let connection = gateway.connect("a.example");
+    gateway.reload(&route_to(&new));
+    assert_eq!(gateway.reach("a.example"), "new");
+    gateway.reload("routes: []");
+    assert_eq!(gateway.reach("a.example"), "refused");
+    assert!(connection.is_alive());
+    becomes(|| gateway.metric("snigate_connections_active route=a.example"), 1);
+}
+
+#[test]
+fn a_configmaps_symlink_swap_reloads() {
+    let launch = Launch::new();
+    let publish = |version: &str, backend: &Backend| {
+        fs::create_dir(launch.path(version)).unwrap();
+        fs::write(launch.path(version).join("mounted.yaml"), route_to(backend)).unwrap();
+        symlink(version, launch.path("..data_tmp")).unwrap();
+        fs::rename(launch.path("..data_tmp"), launch.path("..data")).unwrap();
+    };
+    let backends = ["1", "2", "3"].map(Backend::named);
+    publish("..1", &backends[0]);
+    symlink("..data/mounted.yaml", launch.path("mounted.yaml")).unwrap();
+    let gateway = launch.clone().args(&format!("--config={}", launch.path("mounted.yaml").display())).start();
+    for version in [2, 3] {
+        publish(&format!("..{version}"), &backends[version - 1]);
+        fs::remove_dir_all(launch.path(&format!("..{}", version - 1))).unwrap();
+        gateway.comes_to_reach("a.example", &version.to_string());
+    }
+}
+
+#[test]
+fn sighup_reloads_and_is_harmless_without_a_file() {
+    let gateway = Gateway::with_config("routes: []");
+    gateway.process.signal(Signal::HUP);
+    becomes(|| gateway.metric("snigate_config_reloads_total"), 1);
+
+    let mut bare = Launch::new().start();
+    bare.process.signal(Signal::HUP);
+    bare.process.signal(Signal::TERM);
+    assert_eq!(bare.process.wait(), Some(0));
+}
+
+#[test]
+fn a_file_written_in_place_is_read_once_it_is_whole() {
+    let (first, second) = (Backend::named("first"), Backend::named("second"));
+    let gateway = Gateway::with_config(&route_to(&first));
+    let mut file = fs::File::create(gateway.launch.path("config.yaml")).unwrap();
+    for line in route_to(&second).split_inclusive('\n') {
+        assert_eq!(gateway.reach("a.example"), "first");
+        file.write_all(line.as_bytes()).unwrap();
+    }
+    drop(file);
+    gateway.comes_to_reach("a.example", "second");
+    assert_eq!(gateway.metric("snigate_source_errors_total"), 0);
+}
+
+#[test]
+fn a_bad_empty_or_missing_file_leaves_the_old_table_serving() {
+    let backend = Backend::named("old");
+    let gateway = Gateway::with_config(&route_to(&backend));
+    gateway.replace_config("");
+    gateway.logged("the config file is empty");
+    assert_eq!(gateway.reach("a.example"), "old");
+
+    gateway.replace_config(MISSPELT);
+    becomes(|| gateway.metric("snigate_source_synced source=file"), 0);
+    assert_says(gateway.logged("config file").to_string(), &["config.yaml:4:5", "maxConnections"]);
+    fs::remove_file(gateway.launch.path("config.yaml")).unwrap();
+    becomes(|| gateway.metric("snigate_source_errors_total source=file"), 2);
+    assert_eq!((gateway.reach("a.example"), gateway.get("/readyz").0), ("old".into(), 200));
+
+    gateway.reload(&route_to(&backend));
+    becomes(|| gateway.metric("snigate_source_synced source=file"), 1);
+}
+
+#[test]
+fn a_change_of_listeners_says_that_it_needs_a_restart_and_the_rest_applies() {
+    let backend = Backend::named("new");
+    let gateway = Gateway::with_config("listeners: [{address: '127.0.0.1:0'}]");
+    gateway.reload(&format!("listeners: [{{address: '127.0.0.2:0'}}]\n{}", route_to(&backend)));
+    gateway.logged("a change of `listeners` needs a restart");
+    assert_eq!(gateway.reach("a.example"), "new");
+}
+
+#[test]
+fn a_route_flag_wins_over_the_file() {
+    let (of_file, of_flag) = (Backend::named("file"), Backend::named("flag"));
+    let gateway = Launch::new().config(&route_to(&of_file)).route("a.example", of_flag.address).start();
+    assert_eq!(gateway.reach("a.example"), "flag");
+}

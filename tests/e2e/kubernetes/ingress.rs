@@ -1,0 +1,51 @@
+//! Ingresses of our class.
+
+use serde_json::{Value, json};
+
+use super::{assert_each_sample_name_is_routed, sample_brokers};
+use crate::rig::{
+    kubernetes::{Cluster, object},
+    *,
+};
+
+const V1: &str = "networking.k8s.io/v1";
+
+fn ingress(name: &str, class: &str, host: Option<&str>, paths: &[(&str, &str)]) -> Value {
+    let path = |(path, service): &(&str, &str)| {
+        json!({"path": path, "pathType": "Prefix", "backend": {"service": {"name": service, "port": {"name": "tcp"}}}})
+    };
+    let rule = json!({"host": host.unwrap_or_default(), "http": {"paths": Vec::from_iter(paths.iter().map(path))}});
+    object(V1, "Ingress", name, json!({"ingressClassName": class, "rules": [rule]}))
+}
+
+#[test]
+fn strimzis_ingresses_get_the_address_before_any_broker_exists_and_then_carry_traffic() {
+    isolated(|| {
+        let cluster = Cluster::start("kafka");
+        cluster.apply_sample("strimzi-ingress.yaml", |_| true);
+        let gateway = cluster.launch().args("--kubernetes --publish-address=203.0.113.1").start();
+        let address = || cluster.get("ingress -n kafka cluster-broker-externaltls-0")["status"]["loadBalancer"].take();
+        becomes(address, json!({"ingress": [{"ip": "203.0.113.1"}]}));
+        let _brokers = sample_brokers(&cluster);
+        assert_each_sample_name_is_routed(&gateway);
+    });
+}
+
+#[test]
+fn paths_and_plain_http_get_events_and_a_rule_with_no_host_takes_the_rest() {
+    isolated(|| {
+        let cluster = Cluster::start("web");
+        let _backends = ["web/api", "web/site"].map(|service| cluster.serve(service, json!({})));
+        cluster.apply_all([
+            object(V1, "IngressClass", "ours", json!({"controller": "snigate.io/ingress"})),
+            ingress("web/paths", "ours", Some("www.example"), &[("/api", "api"), ("/", "site")]),
+            ingress("web/rest", "ours", None, &[("/", "api")]),
+            ingress("web/theirs", "nginx", Some("theirs.example"), &[("/", "site")]),
+        ]);
+        let gateway = cluster.launch().args("--kubernetes=ingress --publish-address=203.0.113.1").start();
+        assert_eq!(["www.example", "theirs.example"].map(|name| gateway.reach(name)), ["web/site", "web/api"]);
+        assert_says(cluster.event("web/paths", "PathsIgnored"), &["k8s://web/site"]);
+        assert_says(cluster.event("web/rest", "NotPassthrough"), &["plain HTTP"]);
+        assert_eq!(cluster.get("ingress -n web theirs")["status"], json!({"loadBalancer": {}}));
+    });
+}

@@ -1,0 +1,123 @@
+//! One annotation on a `Kafka`.
+
+use serde_json::{Value, json};
+
+use super::{assert_each_sample_name_is_routed, let_a_second_pass, sample_brokers, serve_broker};
+use crate::{
+    explain::assert_fails,
+    rig::{
+        kubernetes::{Cluster, annotated, object},
+        *,
+    },
+};
+
+const ANNOTATE: &str = "-n kafka annotate --overwrite kafka cluster";
+
+fn listener(name: &str, port: u16, configuration: Value) -> Value {
+    json!({"name": name, "port": port, "type": "cluster-ip", "tls": true, "configuration": configuration})
+}
+
+fn kafka(namespace: &str, annotation: &str, listeners: Value) -> Value {
+    let spec = json!({"kafka": {"listeners": listeners}});
+    annotated(object("kafka.strimzi.io/v1", "Kafka", &format!("{namespace}/cluster"), spec), json!({"snigate.io/listeners": annotation}))
+}
+
+#[test]
+fn every_broker_is_routed_as_it_comes_and_refused_as_it_goes() {
+    isolated(|| {
+        let cluster = Cluster::start("kafka");
+        cluster.install_strimzi();
+        cluster.apply_sample("strimzi-cluster-ip.yaml", |_| true);
+        let (_brokers, other) = (sample_brokers(&cluster), Backend::named("wildcard"));
+        let gateway = cluster.launch().args("--kubernetes").route("*.example.com", other.address).start();
+        assert_eq!(gateway.reach("b0.kafka.example.com"), "wildcard");
+
+        cluster.kubectl(&format!("{ANNOTATE} snigate.io/listeners=externaltls"));
+        assert_each_sample_name_is_routed(&gateway);
+        let first = gateway.connect("b0.kafka.example.com");
+        assert_eq!(gateway.reach("b100.kafka.example.com"), "refused");
+        let _added = serve_broker(&cluster, "kafka/cluster-big-externaltls-100", Some("cluster-big-100"));
+        gateway.comes_to_reach("b100.kafka.example.com", "kafka/cluster-big-externaltls-100");
+        cluster.kubectl("-n kafka delete service cluster-broker-externaltls-0");
+        gateway.comes_to_reach("b0.kafka.example.com", "refused");
+        assert_eq!(cluster.get("events -n kafka")["items"], json!([]));
+
+        cluster.kubectl(&format!("{ANNOTATE} snigate.io/max-connections=1"));
+        let _only = gateway.connect("b1.kafka.example.com");
+        gateway.comes_to_reach("b1.kafka.example.com", "refused");
+        assert_eq!(gateway.reach("b2.kafka.example.com"), "b2");
+
+        cluster.kubectl(&format!("{ANNOTATE} snigate.io/allow.externaltls=10.0.0.0/33"));
+        gateway.comes_to_reach("bootstrap.kafka.example.com", "refused");
+        assert_says(cluster.event("kafka/cluster", "InvalidAnnotation"), &["snigate.io/allow", "10.0.0.0/33"]);
+        assert_fails(&gateway, "b2.kafka.example.com", "policy", "nobody is let in", "does not parse");
+        assert!(first.is_alive());
+    });
+}
+
+#[test]
+fn an_older_kafka_with_an_entry_for_each_broker_works_and_is_told_of_the_template() {
+    isolated(|| {
+        let cluster = Cluster::start("kafka");
+        cluster.install_strimzi_before_1_0();
+        cluster.apply_sample("manual-tlsroute-v1alpha2.yaml", |document| document.contains("\nkind: Kafka"));
+        cluster.kubectl(&format!("{ANNOTATE} snigate.io/listeners=externaltls"));
+        let (_brokers, gateway) = (sample_brokers(&cluster), cluster.launch().args("--kubernetes=strimzi").start());
+        assert_each_sample_name_is_routed(&gateway);
+        assert_says(cluster.event("kafka/cluster", "NoHostTemplate"), &["advertisedHostTemplate"]);
+
+        let _nameless = serve_broker(&cluster, "kafka/cluster-broker-externaltls-7", Some("cluster-broker-7"));
+        assert_says(cluster.event("kafka/cluster", "NoAdvertisedHost"), &["broker 7"]);
+    });
+}
+
+#[test]
+fn each_mistake_gets_an_event_with_its_fix() {
+    isolated(|| {
+        let cluster = Cluster::start("kafka");
+        cluster.install_strimzi();
+        let (_brokers, gateway) = (sample_brokers(&cluster), cluster.launch().args("--kubernetes").start());
+        let plain = json!({"name": "plain", "port": 9092, "type": "cluster-ip", "tls": false});
+        let by_pod = listener("externaltls", 9095, json!({"advertisedHostTemplate": "{nodePodName}.example.com"}));
+        cluster.apply_all([kafka("kafka", "plain, externaltls, typo", json!([plain, by_pod]))]);
+        for (reason, fix) in [
+            ("ListenerNotFound", "[plain, externaltls]"),
+            ("ListenerWithoutTLS", "tls: true"),
+            ("NoBootstrapName", "alternativeNames"),
+            ("WrongAdvertisedPort", "advertises port 9095"),
+        ] {
+            assert_says(cluster.event("kafka/cluster", reason), &[fix]);
+        }
+        assert_eq!(gateway.reach("cluster-broker-2.example.com"), "b2");
+    });
+}
+
+#[test]
+fn two_teams_with_the_same_broker_names_never_reach_each_others_brokers() {
+    isolated(|| {
+        let cluster = Cluster::start("old new");
+        cluster.install_strimzi();
+        let gateway = cluster.launch().args("--kubernetes").start();
+        let _backends = ["old", "new"].map(|team| {
+            let names = json!({
+                "advertisedHostTemplate": "b{nodeId}.example", "advertisedPortTemplate": "443",
+                "bootstrap": {"alternativeNames": [format!("{team}.example")]},
+            });
+            let_a_second_pass();
+            cluster.apply_all([kafka(team, "externaltls", json!([listener("externaltls", 9095, names)]))]);
+            [("bootstrap", None), ("b0", Some("cluster-p-0"))].map(|(name, pod)| serve_broker(&cluster, &format!("{team}/{name}"), pod))
+        });
+        let reached = || ["old.example", "new.example", "b0.example"].map(|name| gateway.reach(name));
+        becomes(reached, ["old/bootstrap", "refused", "old/b0"]);
+        assert_says(cluster.event("new/cluster", "HostConflict"), &["Kafka old/cluster"]);
+        assert_says(cluster.event("new/cluster", "BootstrapWithheld"), &["b0.example"]);
+        assert_fails(&gateway, "new.example", "conflict", "wrong brokers", "names of their own");
+
+        cluster.kubectl("-n old delete service b0");
+        eventually("its route is gone", || !gateway.command("routes").out.contains("k8s://old/b0"));
+        assert_eq!(reached(), ["old/bootstrap", "refused", "refused"]);
+
+        cluster.kubectl("-n old delete kafka cluster");
+        becomes(reached, ["refused", "new/bootstrap", "new/b0"]);
+    });
+}

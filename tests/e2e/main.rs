@@ -1,0 +1,31 @@
+//! The real binary, over real sockets, against real components.
+//!
+//! Suites are split by the programs that they need: `scripts/test` lists those, and installs them.
+
+mod rig;
+
+mod commands;
+mod config;
+mod drain;
+mod explain;
+mod faults;
+mod first_contact;
+mod hello;
+mod kubectl_plugin;
+mod limits;
+mod observing;
+mod proxy_protocol;
+mod relay;
+mod routing;
+mod take_over;
+
+mod chart;
+mod consul;
+mod kafka;
+mod kubernetes;
+mod monitoring;
+mod network;
+mod pulsar;
+mod redis;
+mod terminal;
+mod traced;

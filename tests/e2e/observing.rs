@@ -1,0 +1,63 @@
+//! The admin port and the logs.
+
+use std::io::Write;
+
+use crate::rig::{client::dial, *};
+
+#[test]
+fn metrics_follow_a_connection_while_it_is_open_and_show_no_client() {
+    let backend = Backend::named("b");
+    let gateway = Launch::new().route("a.example", backend.address).start();
+    let connection = Connection::open(client::dial_from("127.0.9.9", gateway.address), &hello("a.example")).unwrap();
+    let sent = hello("a.example").len() as u64;
+    becomes(|| gateway.metric("snigate_bytes_total route=a.example direction=to_client"), sent + 2);
+    assert_eq!(gateway.metric("snigate_bytes_total route=a.example direction=to_backend"), sent);
+    for series in [
+        "snigate_connections_active route=a.example",
+        "snigate_connections_total route=a.example",
+        "snigate_route_endpoints route=a.example",
+        "snigate_connect_duration_seconds_count",
+        "snigate_routes source=file",
+        "snigate_source_synced source=file",
+        concat!("snigate_build_info version=", env!("CARGO_PKG_VERSION")),
+    ] {
+        assert_eq!(gateway.metric(series), 1, "{series}");
+    }
+    assert!(!gateway.get("/metrics").1.contains("127.0.9.9"));
+
+    drop(connection);
+    becomes(|| (gateway.active(), gateway.ended("closed")), (0, 1));
+}
+
+#[test]
+fn the_admin_port_is_read_only_and_outlasts_idle_clients() {
+    let gateway = Launch::new().start();
+    let mut idle: Vec<_> = (0..100).map(|_| dial(gateway.admin)).collect();
+    _ = idle[99].write_all(b"GET /met");
+    assert_eq!(gateway.get("/healthz"), (200, "ok\n".into()));
+    assert_eq!(gateway.get("/readyz"), (200, "ready\n".into()));
+    assert_eq!(gateway.get("/").0, 404);
+    assert_eq!(http::request(gateway.admin, "POST /metrics", "").unwrap().0, 405);
+}
+
+#[test]
+fn the_access_log_has_a_line_for_each_connection() {
+    let backend = Backend::named("b");
+    let gateway = Launch::new().route("*.example", backend.address).args("--access-log").start();
+    let client = gateway.connect("a.example").stream.local_addr().unwrap();
+    let line = gateway.logged("connection ended");
+    let expected = [client.to_string(), "a.example".into(), "*.example".into(), backend.address.to_string(), "closed".into()];
+    assert_eq!(["client", "name", "route", "endpoint", "outcome"].map(|field| line[field].clone()), expected);
+    assert_eq!(line["to_backend_bytes"], hello("a.example").len());
+}
+
+#[test]
+fn a_clients_text_stays_text_in_the_plain_log() {
+    let process = Launch::new().args("--log-format=text").spawn();
+    process.wait_until_it_says("INFO ready");
+    let output = process.output();
+    let address = output.split_once("listen=\"").unwrap().1.split('"').next().unwrap();
+    assert!(Connection::open(dial(address.parse().unwrap()), &hello("\x1b[2J\nINFO forged")).is_none());
+    process.wait_until_it_says("bad_hello");
+    assert!(!process.output().contains('\x1b') && !process.output().contains("\nINFO forged"));
+}

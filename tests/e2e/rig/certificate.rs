@@ -1,0 +1,56 @@
+//! Self-signed certificates, and a server that shakes hands with one.
+
+use std::{
+    fs,
+    net::{SocketAddr, TcpListener},
+    sync::Arc,
+    thread,
+};
+
+use rcgen::{CertificateParams, DnType, KeyPair, date_time_ymd};
+use rustls::{
+    ServerConfig, ServerConnection,
+    pki_types::{CertificateDer, PrivateKeyDer, pem::PemObject},
+};
+use tempfile::TempDir;
+
+pub struct Certificate {
+    pub path: String,
+    /// Beside the certificate, where HAProxy looks for it.
+    pub key_path: String,
+    _directory: TempDir,
+}
+
+impl Certificate {
+    pub fn covering(names: &[&str]) -> Self {
+        Self::valid_between(names, 2020, 2120)
+    }
+
+    pub fn valid_between(names: &[&str], first_year: i32, last_year: i32) -> Self {
+        let mut parameters = CertificateParams::new(Vec::from_iter(names.iter().map(ToString::to_string))).unwrap();
+        (parameters.not_before, parameters.not_after) = (date_time_ymd(first_year, 1, 1), date_time_ymd(last_year, 1, 1));
+        // OpenSSL tells the certificates that it trusts apart by their subjects.
+        parameters.distinguished_name.push(DnType::CommonName, names[0]);
+        let (key, directory) = (KeyPair::generate().unwrap(), tempfile::tempdir().unwrap());
+        let path = format!("{}/certificate.pem", directory.path().display());
+        let key_path = format!("{path}.key");
+        fs::write(&path, parameters.self_signed(&key).unwrap().pem()).unwrap();
+        fs::write(&key_path, key.serialize_pem()).unwrap();
+        Self { path, key_path, _directory: directory }
+    }
+
+    /// Completes each client's handshake, and hangs up.
+    pub fn serve(&self, address: &str) -> SocketAddr {
+        let chain = vec![CertificateDer::from_pem_file(&self.path).unwrap()];
+        let key = PrivateKeyDer::from_pem_file(&self.key_path).unwrap();
+        let config = Arc::new(ServerConfig::builder().with_no_client_auth().with_single_cert(chain, key).unwrap());
+        let listener = TcpListener::bind(address).unwrap();
+        let address = listener.local_addr().unwrap();
+        thread::spawn(move || {
+            for mut stream in listener.incoming().flatten() {
+                _ = ServerConnection::new(config.clone()).unwrap().complete_io(&mut stream);
+            }
+        });
+        address
+    }
+}

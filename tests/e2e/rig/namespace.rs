@@ -1,0 +1,66 @@
+//! Runs a test in a network of its own, where it has every port, its own names, and pod addresses.
+
+use std::{env, fs, io::Write, process::Command, thread};
+
+use super::{process::command, run};
+
+const INSIDE: &str = "SNIGATE_TEST_IS_ISOLATED";
+
+/// EndpointSlices refuse loopback addresses, so all of 10.244.0.0/16 is made local.
+const SETUP: &str = r#"
+ip link set lo up && ip address add 10.244.0.1/16 dev lo &&
+mount --bind "$TMPDIR/hosts" /etc/hosts && mount --bind "$TMPDIR/resolv.conf" /etc/resolv.conf &&
+exec "$@""#;
+
+/// Starts the calling test again, in new namespaces. Whatever it leaves running ends with them.
+pub fn isolated(test: impl FnOnce()) {
+    if env::var_os(INSIDE).is_some() {
+        return test();
+    }
+    let directory = tempfile::tempdir().unwrap();
+    fs::write(directory.path().join("hosts"), "127.0.0.1 localhost\n").unwrap();
+    fs::write(directory.path().join("resolv.conf"), "nameserver 127.0.0.1\n").unwrap();
+    let inside = run(command("unshare --map-root-user --net --mount --pid --fork --kill-child --mount-proc")
+        .args(["sh", "-c", SETUP, "sh"])
+        .arg(env::current_exe().unwrap())
+        .args(["--exact", "--include-ignored", "--nocapture", thread::current().name().unwrap()])
+        .envs([(INSIDE, directory.path()), ("TMPDIR", directory.path()), ("HOME", directory.path())])
+        .envs([("no_proxy", "*"), ("NO_PROXY", "*")]));
+    assert!(inside.status == 0 && inside.out.contains("1 passed"), "{}\n{}", inside.out, inside.err);
+    print!("{}", inside.err);
+}
+
+#[track_caller]
+fn assert_isolated() {
+    assert!(env::var_os(INSIDE).is_some(), "this would change the machine; wrap the test in `isolated`");
+}
+
+pub fn add_hosts(address: &str, names: &[&str]) {
+    assert_isolated();
+    let mut hosts = fs::File::options().append(true).open("/etc/hosts").unwrap();
+    writeln!(hosts, "{address} {}", names.join(" ")).unwrap();
+}
+
+pub fn set_sysctl(name: &str, value: &str) {
+    assert_isolated();
+    fs::write(format!("/proc/sys/{}", name.replace('.', "/")), value).unwrap();
+}
+
+/// Until it is dropped, no packet from or to an address arrives.
+pub struct Partition(&'static str);
+
+impl Partition {
+    pub fn around(address: &'static str) -> Self {
+        assert_isolated();
+        let rules = format!("ip saddr {address} drop; ip daddr {address} drop;");
+        let table = format!("table ip t{address} {{ chain c {{ type filter hook input priority 0; {rules} }}; }}");
+        run(Command::new("nft").arg(table)).success();
+        Self(address)
+    }
+}
+
+impl Drop for Partition {
+    fn drop(&mut self) {
+        run(&mut command(&format!("nft delete table ip t{}", self.0)));
+    }
+}

@@ -1,0 +1,112 @@
+//! A take-over in which strace kills or stops one of the processes at an exact step.
+//!
+//! With these connections there are five offers: the listeners, three batches, and the end. For each
+//! the new process reads twice, writes its acceptance, and reads twice more for the commit.
+
+use rustix::process::Signal;
+
+use crate::{
+    rig::*,
+    take_over::upgrade,
+};
+
+const CONNECTIONS: usize = 250;
+const BATCH: usize = 120;
+const OFFERS: usize = 5;
+
+struct Scene {
+    old: Gateway,
+    open: Vec<Connection>,
+    _backend: Backend,
+}
+
+impl Scene {
+    fn new() -> Self {
+        let backend = Backend::named("b");
+        let old = Launch::new().args("--take-over --workers=1").route("a.example", backend.address).start();
+        Self { open: (0..CONNECTIONS).map(|_| old.connect("a.example")).collect(), old, _backend: backend }
+    }
+
+    /// A new process that gets `signal` as it enters `call` for the `nth` time.
+    fn successor(&self, signal: &str, (call, nth): (&str, usize)) -> Process {
+        let strace = format!("strace -D -f -qq -o /dev/null -e trace={call} -e inject={call}:signal={signal}:when={nth}");
+        self.old.launch.clone().under(&strace).spawn()
+    }
+
+    fn survivors(&self) -> usize {
+        self.open.iter().filter(|connection| connection.is_alive()).count()
+    }
+}
+
+fn before_reading(offer: usize) -> (&'static str, usize) {
+    ("recvmsg", 4 * offer + 1)
+}
+
+fn before_accepting(offer: usize) -> (&'static str, usize) {
+    ("sendmsg", offer + 1)
+}
+
+fn after_the_commit(offer: usize) -> (&'static str, usize) {
+    ("recvmsg", 4 * offer + 4)
+}
+
+/// How many connections are the new process's once this many offers are committed.
+fn committed(offers: usize) -> usize {
+    (offers.saturating_sub(1) * BATCH).min(CONNECTIONS)
+}
+
+#[test]
+fn killed_at_any_step_it_loses_only_what_was_committed_and_the_old_one_serves_on() {
+    let uncommitted = (0..OFFERS).flat_map(|offer| [(before_reading(offer), offer), (before_accepting(offer), offer)]);
+    for (step, commits) in uncommitted.chain((0..OFFERS - 1).map(|offer| (after_the_commit(offer), offer + 1))) {
+        let mut scene = Scene::new();
+        assert_eq!(scene.successor("KILL", step).wait(), None, "{step:?}");
+        scene.old.logged("the take-over failed");
+        let kept = CONNECTIONS - committed(commits);
+        assert_eq!((scene.survivors(), scene.old.reach("a.example")), (kept, "b".into()), "{step:?}");
+
+        upgrade(&mut scene.old);
+        assert_eq!(scene.survivors(), kept, "{step:?}");
+    }
+}
+
+#[test]
+fn killed_after_the_last_commit_it_leaves_the_way_clear_for_a_fresh_start() {
+    let mut scene = Scene::new();
+    assert_eq!(scene.successor("KILL", after_the_commit(OFFERS - 1)).wait(), None);
+    assert_eq!((scene.old.process.wait(), scene.survivors()), (Some(0), 0));
+    assert_eq!(scene.old.launch.start().reach("a.example"), "b");
+}
+
+#[test]
+fn stopped_at_any_step_it_holds_up_only_what_was_committed_and_loses_nothing() {
+    // A stop takes effect as the call returns, so one in `sendmsg` comes after the acceptance.
+    let steps = (0..OFFERS - 1).flat_map(|offer| [(before_reading(offer), offer), (before_accepting(offer), offer + 1)]);
+    for (step, commits) in steps.chain([(before_reading(OFFERS - 1), OFFERS - 1)]) {
+        let mut scene = Scene::new();
+        let mut new = scene.successor("STOP", step);
+        scene.old.logged("the take-over failed");
+        assert_eq!(scene.old.connections().len(), CONNECTIONS - committed(commits), "{step:?}");
+        assert!(scene.open[committed(commits)..].iter().all(Connection::is_alive), "{step:?}");
+        assert_eq!(scene.old.reach("a.example"), "b", "{step:?}");
+
+        new.signal(Signal::CONT);
+        if commits == 0 {
+            assert_eq!(new.wait(), Some(1), "{step:?}");
+        } else {
+            assert_eq!(scene.old.process.wait(), Some(0), "{step:?}");
+        }
+        assert_eq!(scene.survivors(), CONNECTIONS, "{step:?}");
+    }
+}
+
+#[test]
+fn a_sigterm_lets_a_running_transfer_finish() {
+    let mut scene = Scene::new();
+    let slowly = "strace -D -f -qq -o /dev/null -e trace=sendmsg -e inject=sendmsg:delay_enter=200ms";
+    let _new = scene.old.launch.clone().under(slowly).spawn();
+    scene.old.logged("handing over");
+    scene.old.process.signal(Signal::TERM);
+    assert_eq!((scene.old.process.wait(), scene.survivors()), (Some(0), CONNECTIONS));
+    assert_eq!(scene.old.logged("handed over")["connections"], CONNECTIONS);
+}
