@@ -40,7 +40,9 @@ fn kubelet(cluster: &Cluster, pod: &Value) -> impl Fn(&str) -> Process {
     move |uid| {
         let arguments = container["args"].as_array().unwrap().iter();
         let mut command = in_container(&container, uid);
-        Process::start(command.args(arguments.map(|argument| argument.as_str().unwrap().replace("/etc/snigate", "/var/run"))))
+        Process::start(
+            command.args(arguments.map(|argument| argument.as_str().unwrap().replace("/etc/snigate", "/var/run"))),
+        )
     }
 }
 
@@ -74,7 +76,8 @@ fn the_chart_lints_and_the_manifests_are_in_step_with_it() {
     for values in ["", "--values=values-aws.yaml", "--set=kind=Deployment", "--set=takeOver.enabled=true"] {
         run(command(&format!("helm lint --strict snigate {values}")).current_dir(repository("deploy/helm"))).success();
     }
-    let misspelt = run(command("helm template snigate --set=takeover.enabled=true").current_dir(repository("deploy/helm")));
+    let misspelt =
+        run(command("helm template snigate --set=takeover.enabled=true").current_dir(repository("deploy/helm")));
     assert_says(misspelt.err, &["takeover"]);
     run(std::process::Command::new(repository("scripts/render-manifests")).arg("--check")).success();
 }
@@ -88,12 +91,21 @@ fn two_releases_share_a_bare_cluster_their_pods_are_restricted_and_routes_restar
         helm(&cluster, &format!("install internal snigate -n snigate {internal} --values=values-aws.yaml")).success();
         assert_eq!(cluster.get("ingressclasses")["items"].as_array().unwrap().len(), 2);
         for workload in ["daemonset snigate", "deployment internal-snigate"] {
-            cluster.apply_all([object("v1", "Pod", &format!("snigate/{}", &workload[..3]), pod_of(&cluster, workload))]);
+            cluster.apply_all([object(
+                "v1",
+                "Pod",
+                &format!("snigate/{}", &workload[..3]),
+                pod_of(&cluster, workload),
+            )]);
         }
 
         let generation = || cluster.get("-n snigate daemonset snigate")["metadata"]["generation"].take();
         let before = generation();
-        helm(&cluster, "upgrade snigate snigate -n snigate --set=config.routes[0].host=a.example,config.routes[0].to=10.0.0.1:1").success();
+        helm(
+            &cluster,
+            "upgrade snigate snigate -n snigate --set=config.routes[0].host=a.example,config.routes[0].to=10.0.0.1:1",
+        )
+        .success();
         assert_says(cluster.get("-n snigate configmap snigate").to_string(), &["a.example"]);
         assert_eq!(generation(), before);
 
@@ -130,7 +142,10 @@ fn with_the_daemonsets_own_arguments_and_token_it_serves_and_writes_status() {
         let address = || cluster.get("ingress -n kafka cluster-broker-externaltls-1")["status"].to_string();
         eventually("the Ingress has the address", || address().contains("203.0.113.1"));
         cluster.event("kafka/cluster", "ListenerNotFound");
-        assert_eq!((gateway.get("/readyz"), gateway.logged("zone of this gateway")["zone"].take()), ((200, "ready\n".into()), json!("a")));
+        assert_eq!(
+            (gateway.get("/readyz"), gateway.logged("zone of this gateway")["zone"].take()),
+            ((200, "ready\n".into()), json!("a"))
+        );
         assert_eq!(gateway.metric("snigate_routes_rejected"), 0, "three sources that agree are no conflict");
     });
 }
@@ -139,7 +154,8 @@ fn with_the_daemonsets_own_arguments_and_token_it_serves_and_writes_status() {
 fn with_namespaced_rbac_it_serves_its_namespaces() {
     isolated(|| {
         let cluster = restricted_cluster();
-        helm(&cluster, "install snigate snigate -n snigate --set=watchNamespaces={kafka},rbac.clusterScoped=false").success();
+        helm(&cluster, "install snigate snigate -n snigate --set=watchNamespaces={kafka},rbac.clusterScoped=false")
+            .success();
         assert!(!cluster.kubectl("get clusterroles").contains("snigate"));
         let _backend = cluster.serve("kafka/x", json!({"snigate.io/host": "x.example"}));
         cluster.apply_all([annotated(kubernetes::service("kafka/odd"), json!({"snigate.io/host": "not a host"}))]);
@@ -154,10 +170,12 @@ fn with_take_over_on_the_new_pod_inherits_and_each_probe_asks_its_own_process() 
     isolated(|| {
         let cluster = Cluster::start("snigate kafka");
         helm(&cluster, "install snigate snigate -n snigate --set=takeOver.enabled=true").success();
-        let (pod, _backend) = (pod_of(&cluster, "daemonset snigate"), cluster.serve("kafka/x", json!({"snigate.io/host": "x.example"})));
+        let (pod, _backend) =
+            (pod_of(&cluster, "daemonset snigate"), cluster.serve("kafka/x", json!({"snigate.io/host": "x.example"})));
         let (container, start) = (&pod["containers"][0], kubelet(&cluster, &pod));
         assert_eq!((&pod["hostNetwork"], &container["ports"]), (&json!(true), &Value::Null));
-        let probe = container["readinessProbe"]["exec"]["command"].as_array().unwrap()[1..].iter().filter_map(Value::as_str);
+        let probe =
+            container["readinessProbe"]["exec"]["command"].as_array().unwrap()[1..].iter().filter_map(Value::as_str);
         let ready = || ["old", "new"].map(|uid| run(in_container(container, uid).args(probe.clone())).status == 0);
 
         let mut old = on_loopback(start("old"));

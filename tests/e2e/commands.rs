@@ -10,9 +10,16 @@ use crate::rig::{client::dial_from, *};
 fn busy_gateway() -> (Gateway, [Backend; 2], Vec<Connection>) {
     let backends = ["a", "b"].map(Backend::named);
     let [a, b] = backends.each_ref().map(|backend| backend.address);
-    let config = format!("routes:\n- {{host: a.example, to: [{{address: '{a}', zone: east}}]}}\n- {{host: b.example, to: '{b}'}}");
+    let config = format!(
+        "routes:\n- {{host: a.example, to: [{{address: '{a}', zone: east}}]}}\n- {{host: b.example, to: '{b}'}}"
+    );
     let gateway = Gateway::with_config(&config);
-    let pairs = [("127.0.1.1", "a.example"), ("127.0.1.1", "b.example"), ("127.0.1.2", "a.example"), ("127.0.1.2", "b.example")];
+    let pairs = [
+        ("127.0.1.1", "a.example"),
+        ("127.0.1.1", "b.example"),
+        ("127.0.1.2", "a.example"),
+        ("127.0.1.2", "b.example"),
+    ];
     let open = pairs.map(|(client, name)| Connection::open(dial_from(client, gateway.address), &hello(name)).unwrap());
     (gateway, backends, open.into())
 }
@@ -27,7 +34,10 @@ fn routes_shows_source_endpoints_zones_and_connections_in_plain_columns() {
     assert!(!table.contains('\x1b'));
 
     let route = &gateway.json("routes")["routes"][0];
-    assert_eq!((&route["host"], &route["source"], &route["connections"]), (&json!("a.example"), &json!("file"), &json!(2)));
+    assert_eq!(
+        (&route["host"], &route["source"], &route["connections"]),
+        (&json!("a.example"), &json!("file"), &json!(2))
+    );
     assert_eq!(route["endpoints"], json!([{"address": a.address, "zone": "east", "state": "ready", "connections": 2}]));
 }
 

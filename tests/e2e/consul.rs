@@ -54,12 +54,15 @@ fn a_target_uses_the_nodes_address_and_zone_where_the_service_has_none() {
     isolated(|| {
         let consul = Consul::start();
         let (on_node, elsewhere) = (Backend::at("10.244.0.1:0", "on node"), Backend::named("elsewhere"));
-        let [mut bare, mut zoned] = [("redis_1", &on_node), ("redis_2", &elsewhere)].map(|(id, backend)| instance(id, backend, TAGS));
+        let [mut bare, mut zoned] =
+            [("redis_1", &on_node), ("redis_2", &elsewhere)].map(|(id, backend)| instance(id, backend, TAGS));
         (bare["Address"], zoned["Meta"]) = (json!(""), json!({"zone": "of-service"}));
         [bare, zoned].iter().for_each(|instance| consul.put("agent/service/register", instance));
         for (zone, backend) in [("of-node", "on node"), ("of-service", "elsewhere")] {
             let gateway = Launch::new().args(&format!("--zone={zone}")).route("x.example", "consul://redis").start();
-            assert!([(); 3].map(|()| gateway.connect("x.example")).iter().all(|connection| connection.backend == backend));
+            assert!(
+                [(); 3].map(|()| gateway.connect("x.example")).iter().all(|connection| connection.backend == backend)
+            );
             assert_eq!(gateway.reach(HOST), "refused", "tags are read only with --consul");
         }
     });
@@ -84,13 +87,15 @@ fn a_target_that_comes_back_has_no_stale_endpoint() {
 fn our_tags_and_those_of_fabio_and_traefik_give_routes() {
     isolated(|| {
         let (consul, backend) = (Consul::start(), Backend::named("b"));
-        let traefik = ["traefik.tcp.routers.r.rule=HostSNI(`traefik.example`)", "traefik.tcp.routers.r.tls.passthrough=true"];
+        let traefik =
+            ["traefik.tcp.routers.r.rule=HostSNI(`traefik.example`)", "traefik.tcp.routers.r.tls.passthrough=true"];
         consul.register("traefik", &backend, &traefik);
         consul.register("fabio", &backend, &["urlprefix-fabio.example/ proto=tcp+sni", "urlprefix-http.example/"]);
         consul.register("closed", &backend, &["snigate.host=closed.example", "snigate.allow=10.0.0.0/8"]);
         consul.register("internal", &backend, &["snigate.host=internal.example", "snigate.group=internal"]);
         let gateway = consul.launch().start();
-        let reached = ["traefik", "fabio", "http", "closed", "internal"].map(|name| gateway.reach(&format!("{name}.example")));
+        let reached =
+            ["traefik", "fabio", "http", "closed", "internal"].map(|name| gateway.reach(&format!("{name}.example")));
         assert_eq!(reached, ["b", "b", "refused", "refused", "refused"]);
         assert_eq!((gateway.refused("denied"), gateway.refused("no_route")), (1, 2));
     });
@@ -134,7 +139,11 @@ fn an_agent_with_tls_and_acls_needs_its_authority_and_a_token() {
         assert_eq!(launch(&certificate, MASTER_TOKEN).start().reach(HOST), "b");
 
         let other = Certificate::covering(&["other"]);
-        for (authority, token, problem) in [(&other, MASTER_TOKEN, "certificate"), (&certificate, "wrong", "CONSUL_HTTP_TOKEN"), (&certificate, "", "CONSUL_HTTP_TOKEN")] {
+        for (authority, token, problem) in [
+            (&other, MASTER_TOKEN, "certificate"),
+            (&certificate, "wrong", "CONSUL_HTTP_TOKEN"),
+            (&certificate, "", "CONSUL_HTTP_TOKEN"),
+        ] {
             let gateway = launch(authority, token).start_unready();
             eventually(&format!("it names {problem}"), || gateway.process.output().contains(problem));
         }
@@ -142,7 +151,8 @@ fn an_agent_with_tls_and_acls_needs_its_authority_and_a_token() {
 }
 
 fn connections_to_the_agent() -> usize {
-    let is_to_agent = |line: &&str| matches!(line.split_whitespace().collect::<Vec<_>>()[2..4], ["0100007F:2134", "01"]);
+    let is_to_agent =
+        |line: &&str| matches!(line.split_whitespace().collect::<Vec<_>>()[2..4], ["0100007F:2134", "01"]);
     fs::read_to_string("/proc/net/tcp").unwrap().lines().filter(is_to_agent).count()
 }
 
@@ -151,7 +161,8 @@ fn a_thousand_services_stay_within_the_agents_connection_limit_and_each_is_follo
     isolated(|| {
         let consul = Consul::start();
         let (first, moved) = (Backend::named("first"), Backend::named("moved"));
-        let register = |id: usize, backend| consul.register(&format!("s{id}"), backend, &[&format!("snigate.host=s{id}.example")]);
+        let register =
+            |id: usize, backend| consul.register(&format!("s{id}"), backend, &[&format!("snigate.host=s{id}.example")]);
         (0..1000).for_each(|id| register(id, &first));
         let gateway = consul.launch().start();
         assert_eq!(gateway.metric("snigate_routes source=consul"), 1000);

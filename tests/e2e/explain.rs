@@ -23,7 +23,8 @@ fn gateway_to(target: impl std::fmt::Display, policy: &str) -> Gateway {
 #[test]
 fn a_working_path_shows_each_step_and_the_certificates_end() {
     let gateway = gateway_to(Certificate::covering(&["*.kafka.example"]).serve("127.0.0.1:0"), "");
-    let steps = ["b{id}.kafka.example", "config.yaml:2", "1 endpoint", "answered in", "expires on 2120-01-01", "is reachable"];
+    let steps =
+        ["b{id}.kafka.example", "config.yaml:2", "1 endpoint", "answered in", "expires on 2120-01-01", "is reachable"];
     assert_says(gateway.command("explain B1.kafka.example.").success(), &steps);
     assert_eq!(gateway.json("explain b1.kafka.example")["reachable"], true);
 }
@@ -58,7 +59,13 @@ fn a_missing_refusing_or_silent_endpoint_each_has_its_own_fix() {
     let ((closed, _port), (hole, _full)) = (refusing(), black_hole());
     assert_fails(&gateway_to(closed, "zone: require"), "b1.kafka.example", "endpoints", "own zone", "--zone");
     assert_fails(&gateway_to(closed, ""), "b1.kafka.example", "connect", "refused", "listens on this port");
-    assert_fails(&gateway_to(hole, "connectTimeout: 200ms"), "b1.kafka.example", "connect", "no answer", "NetworkPolicy");
+    assert_fails(
+        &gateway_to(hole, "connectTimeout: 200ms"),
+        "b1.kafka.example",
+        "connect",
+        "no answer",
+        "NetworkPolicy",
+    );
 }
 
 #[test]

@@ -21,7 +21,9 @@ fn a_failing_endpoint_is_tried_last_for_a_while_and_then_again() {
     let gateway = Launch::new().route("a.example", format!("{flaky},{}", steady.address)).start();
     let _busy = [(); 2].map(|()| gateway.connect("a.example"));
     let endpoints = gateway.json("routes")["routes"][0]["endpoints"].as_array().unwrap().clone();
-    assert!(endpoints.iter().any(|endpoint| endpoint["address"] == flaky.to_string() && endpoint["state"] == "failing"));
+    assert!(
+        endpoints.iter().any(|endpoint| endpoint["address"] == flaky.to_string() && endpoint["state"] == "failing")
+    );
 
     let _back = Backend::at(&flaky.to_string(), "flaky");
     drop(port);
@@ -44,6 +46,7 @@ fn a_storm_of_reconnects_gets_through_a_backlog_of_50() {
     let gateway = Launch::new().route("a.example", broker.address).start();
     let storm: Vec<_> = (0..600).map(|_| gateway.dial()).collect();
     storm.iter().for_each(|mut stream| stream.write_all(&hello("a.example")).unwrap());
-    let served: Vec<_> = storm.into_iter().filter_map(|stream| Connection::finish(stream, &hello("a.example"))).collect();
+    let served: Vec<_> =
+        storm.into_iter().filter_map(|stream| Connection::finish(stream, &hello("a.example"))).collect();
     assert_eq!(served.len(), 600);
 }

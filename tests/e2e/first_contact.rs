@@ -15,7 +15,10 @@ fn snigate(words: &str) -> Command {
 #[test]
 fn the_demo_shows_each_name_reaching_its_own_server() {
     let shown = run(&mut snigate("demo --once")).success();
-    assert_says(shown, &["b1.kafka.localhost     -> broker 1", "b3.kafka.localhost     -> broker 3", "refused: no route"]);
+    assert_says(
+        shown,
+        &["b1.kafka.localhost     -> broker 1", "b3.kafka.localhost     -> broker 3", "refused: no route"],
+    );
 }
 
 #[test]
@@ -59,7 +62,8 @@ fn a_port_in_use_is_named() {
 
 #[test]
 fn variables_that_kubernetes_injects_are_ignored() {
-    let gateway = Launch::new().env("SNIGATE_PORT", "tcp://10.96.0.9:443").env("SNIGATE_SERVICE_HOST", "10.96.0.9").start();
+    let gateway =
+        Launch::new().env("SNIGATE_PORT", "tcp://10.96.0.9:443").env("SNIGATE_SERVICE_HOST", "10.96.0.9").start();
     assert_eq!(gateway.get("/readyz").0, 200);
 }
 

@@ -16,7 +16,8 @@ fn gateway() -> (Gateway, Backend) {
 fn a_hello_routes_however_it_is_cut_and_what_came_with_it_arrives() {
     let (gateway, _backend) = gateway();
     let (grease, encrypted_hello, padding) = (0x0a0a, 0xfe0d, 21);
-    for (padded_by, record_size, segment_size) in [(0, 16384, 1), (0, 1, 7), (1800, 16384, 1200), (65_000, 999, 30_000)] {
+    for (padded_by, record_size, segment_size) in [(0, 16384, 1), (0, 1, 7), (1800, 16384, 1200), (65_000, 999, 30_000)]
+    {
         let extensions = [
             (grease, vec![]),
             (encrypted_hello, vec![0xff; 200]),

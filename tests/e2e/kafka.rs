@@ -28,7 +28,10 @@ fn a_client_bootstraps_produces_to_three_brokers_and_reads_every_record_back() {
 fn javas_tls_reaches_each_broker() {
     isolated(|| {
         let (kafka, _gateway) = (Kafka::start(), launch().start());
-        let replies = run(command("java").arg(repository("tests/clients/ApiVersions.java")).arg(&kafka.authorities).args(BROKERS));
+        let replies = run(command("java")
+            .arg(repository("tests/clients/ApiVersions.java"))
+            .arg(&kafka.authorities)
+            .args(BROKERS));
         assert_eq!(replies.success(), BROKERS.map(|name| format!("{name}: correlation 7, error 0\n")).concat());
     });
 }

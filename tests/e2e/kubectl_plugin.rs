@@ -21,7 +21,8 @@ shift 6 && exec {SNIGATE} "$@""#
     fs::write(kubectl.with_extension("sh"), script).unwrap();
     run(Command::new("install").args([&kubectl.with_extension("sh"), &kubectl])).success();
     let path = format!("{}:{}", kubectl.parent().unwrap().display(), env::var("PATH").unwrap());
-    let plugin = |words: &str| run(Command::new(repository("deploy/kubectl-snigate")).args(words.split(' ')).env("PATH", &path));
+    let plugin =
+        |words: &str| run(Command::new(repository("deploy/kubectl-snigate")).args(words.split(' ')).env("PATH", &path));
 
     let table = plugin("routes").success();
     assert_says(&table, &["POD  HOST", "\none  a.example", "\ntwo  b.example"]);

@@ -61,22 +61,30 @@ fn every_dashboard_and_alert_query_runs_and_names_series_that_exist() {
         let settings = format!("global: {{scrape_interval: 1s}}\nrule_files: [{rules:?}]\nscrape_configs: [{scrape}]");
         fs::write(&config, settings).unwrap();
         let _prometheus = Process::start(
-            command("prometheus --web.listen-address=127.0.0.1:9090 --config.file").arg(config).arg("--storage.tsdb.path").arg(gateway.launch.path("data")),
+            command("prometheus --web.listen-address=127.0.0.1:9090 --config.file")
+                .arg(config)
+                .arg("--storage.tsdb.path")
+                .arg(gateway.launch.path("data")),
         );
         eventually("it has been scraped twice", || results("rate(snigate_bytes_total[1m])") > 0);
 
         let dashboard = serde_json::from_slice(&fs::read(files.join("dashboard.json")).unwrap()).unwrap();
-        let (panels, alerts) = (strings_under("expr", &dashboard), strings_under("query", &ask_prometheus("rules").unwrap()));
+        let (panels, alerts) =
+            (strings_under("expr", &dashboard), strings_under("query", &ask_prometheus("rules").unwrap()));
         assert!(panels.len() > 20 && alerts.len() > 5);
         for panel in &panels {
             let query = panel.replace("$__rate_interval", "1m");
-            let query = ["$job", "$instance", "$route"].iter().fold(query, |query, variable| query.replace(variable, ".*"));
+            let query =
+                ["$job", "$instance", "$route"].iter().fold(query, |query, variable| query.replace(variable, ".*"));
             assert!(results(&query) > 0, "{query} shows nothing");
         }
         alerts.iter().for_each(|alert| _ = results(alert));
 
-        let words = panels.iter().chain(&alerts).flat_map(|query| query.split(|c: char| !c.is_alphanumeric() && c != '_'));
-        for series in words.filter(|word| word.starts_with("snigate_") || word.starts_with("process_")).collect::<BTreeSet<_>>() {
+        let words =
+            panels.iter().chain(&alerts).flat_map(|query| query.split(|c: char| !c.is_alphanumeric() && c != '_'));
+        for series in
+            words.filter(|word| word.starts_with("snigate_") || word.starts_with("process_")).collect::<BTreeSet<_>>()
+        {
             assert!(results(series) > 0, "there is no {series}");
         }
     });

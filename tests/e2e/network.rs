@@ -17,7 +17,8 @@ use crate::{
 fn a_dns_target_is_followed_as_it_expires_and_outlasts_its_server() {
     isolated(|| {
         let zone = dns::serve();
-        let _backends = [("10.244.0.2:9095", "first"), ("10.244.0.3:9095", "moved")].map(|(at, name)| Backend::at(at, name));
+        let _backends =
+            [("10.244.0.2:9095", "first"), ("10.244.0.3:9095", "moved")].map(|(at, name)| Backend::at(at, name));
         zone.lock().set("kafka-1.internal", "10.244.0.2");
         add_hosts("10.244.0.3", &["listed.internal"]);
         let launch = Launch::new().route("b{id}.example", "kafka-{id}.internal:9095");
@@ -55,7 +56,8 @@ fn explain_compares_dns_with_the_published_address() {
         let zone = dns::serve();
         zone.lock().set("right.example", "203.0.113.1");
         zone.lock().set("wrong.example", "203.0.113.2");
-        let backend = Certificate::covering(&["right.example", "wrong.example", "unknown.example"]).serve("127.0.0.1:0");
+        let backend =
+            Certificate::covering(&["right.example", "wrong.example", "unknown.example"]).serve("127.0.0.1:0");
         let gateway = Launch::new().route("*.example", backend).args("--publish-address=203.0.113.1").start();
         assert_says(gateway.command("explain right.example").success(), &["points at 203.0.113.1, the published"]);
         assert_says(gateway.command("explain unknown.example").success(), &["warn  dns"]);
@@ -67,10 +69,14 @@ fn explain_compares_dns_with_the_published_address() {
 fn the_default_listener_takes_both_families_and_sees_ipv4_as_ipv4() {
     isolated(|| {
         let backend = Backend::at("[::1]:0", "b");
-        let config = format!("listeners: []\nroutes: [{{host: a.example, to: '{}', allow: [10.244.0.0/16, '::1']}}]", backend.address);
+        let config = format!(
+            "listeners: []\nroutes: [{{host: a.example, to: '{}', allow: [10.244.0.0/16, '::1']}}]",
+            backend.address
+        );
         let gateway = Gateway::with_config(&config);
         let [v4, v6]: [SocketAddr; 2] = ["127.0.0.1:9443", "[::1]:9443"].map(|address| address.parse().unwrap());
-        let attempts = [dial_from("10.244.0.7", v4), dial(v6), dial(v4)].map(|stream| Connection::open(stream, &hello("a.example")));
+        let attempts = [dial_from("10.244.0.7", v4), dial(v6), dial(v4)]
+            .map(|stream| Connection::open(stream, &hello("a.example")));
         assert_eq!(attempts.each_ref().map(Option::is_some), [true, true, false]);
         assert_says(gateway.command("connections").success(), &["\n10.244.0.7:", "\n[::1]:"]);
     });
@@ -80,7 +86,8 @@ fn the_default_listener_takes_both_families_and_sees_ipv4_as_ipv4() {
 fn peers_that_vanish_behind_a_partition_are_noticed_and_the_others_stay() {
     isolated(|| {
         let (_near, _far) = (Backend::at("10.244.0.2:9095", "near"), Backend::at("10.244.0.66:9095", "far"));
-        let gateway = Launch::new().route("near.example", "10.244.0.2:9095").route("far.example", "10.244.0.66:9095").start();
+        let gateway =
+            Launch::new().route("near.example", "10.244.0.2:9095").route("far.example", "10.244.0.66:9095").start();
         let (healthy, to_lost_broker) = (gateway.connect("near.example"), gateway.connect("far.example"));
         let _lost_client = Connection::open(dial_from("10.244.0.66", gateway.address), &hello("near.example"));
         let _partition = Partition::around("10.244.0.66");
@@ -100,7 +107,8 @@ fn running_out_of_local_ports_has_its_own_message_and_is_not_the_endpoints_fault
         let gateway = Launch::new().route("a.example", backend.address).args("--listen=127.0.0.1:9443").start();
         let waiting: Vec<_> = (0..8).map(|_| gateway.dial()).collect();
         set_sysctl("net.ipv4.ip_local_port_range", "20000 20003");
-        let served: Vec<_> = waiting.into_iter().filter_map(|stream| Connection::open(stream, &hello("a.example"))).collect();
+        let served: Vec<_> =
+            waiting.into_iter().filter_map(|stream| Connection::open(stream, &hello("a.example"))).collect();
         assert_eq!(served.len(), 4);
         assert_says(gateway.logged("refused").to_string(), &["no local port left", "ip_local_port_range"]);
         assert_eq!(gateway.json("routes")["routes"][0]["endpoints"][0]["state"], "ready");

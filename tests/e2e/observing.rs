@@ -46,7 +46,8 @@ fn the_access_log_has_a_line_for_each_connection() {
     let gateway = Launch::new().route("*.example", backend.address).args("--access-log").start();
     let client = gateway.connect("a.example").stream.local_addr().unwrap();
     let line = gateway.logged("connection ended");
-    let expected = [client.to_string(), "a.example".into(), "*.example".into(), backend.address.to_string(), "closed".into()];
+    let expected =
+        [client.to_string(), "a.example".into(), "*.example".into(), backend.address.to_string(), "closed".into()];
     assert_eq!(["client", "name", "route", "endpoint", "outcome"].map(|field| line[field].clone()), expected);
     assert_eq!(line["to_backend_bytes"], hello("a.example").len());
 }

@@ -15,7 +15,8 @@ fn gateway(cluster: &Cluster) -> Gateway {
 fn each_brokers_name_reaches_that_broker_alone_and_the_lookup_name_a_ready_one() {
     isolated(|| {
         let cluster = Cluster::start("pulsar");
-        let mut brokers = Vec::from([0, 1, 2].map(|id| Backend::at(&format!("10.244.{0}.2{0}:6651", id + 1), &id.to_string())));
+        let mut brokers =
+            Vec::from([0, 1, 2].map(|id| Backend::at(&format!("10.244.{0}.2{0}:6651", id + 1), &id.to_string())));
         let gateway = gateway(&cluster);
         let reached = || [0, 1, 2, 3].map(|id| gateway.reach(&format!("pulsar-broker-{id}.{DOMAIN}")));
         assert_eq!(reached(), ["0", "1", "2", "refused"]);

@@ -5,7 +5,8 @@ use crate::rig::{process::command, *};
 fn replica(address: &str, certificate: &Certificate) -> Process {
     let Certificate { path, key_path, .. } = certificate;
     let tls = format!("--tls-port 6380 --tls-cert-file {path} --tls-key-file {key_path} --tls-auth-clients no");
-    let server = Process::start(command(&format!("redis-server --bind {address} --protected-mode no {tls} --save")).arg(""));
+    let server =
+        Process::start(command(&format!("redis-server --bind {address} --protected-mode no {tls} --save")).arg(""));
     server.wait_until_it_says("Ready to accept connections");
     server
 }

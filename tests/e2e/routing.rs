@@ -10,11 +10,14 @@ use crate::rig::{
 
 #[test]
 fn exact_beats_pattern_beats_wildcard_beats_the_catch_all() {
-    let hosts = ["b0.kafka.example", "b{id}.kafka.example", "{name}.kafka.example", "*.kafka.example", "*.example", "*"];
+    let hosts =
+        ["b0.kafka.example", "b{id}.kafka.example", "{name}.kafka.example", "*.kafka.example", "*.example", "*"];
     let backends = hosts.map(Backend::named);
-    let launch = hosts.iter().zip(&backends).fold(Launch::new(), |launch, (host, backend)| launch.route(host, backend.address));
+    let launch =
+        hosts.iter().zip(&backends).fold(Launch::new(), |launch, (host, backend)| launch.route(host, backend.address));
     let gateway = launch.start();
-    let names = ["b0.kafka.example", "b17.kafka.example", "b017.kafka.example", "a.b.kafka.example", "kafka.example", "org"];
+    let names =
+        ["b0.kafka.example", "b17.kafka.example", "b017.kafka.example", "a.b.kafka.example", "kafka.example", "org"];
     assert_eq!(names.map(|name| gateway.reach(name)), hosts);
     assert_eq!(Connection::open(gateway.dial(), &hello_with(&[], 999)).unwrap().backend, "*");
 }
@@ -24,7 +27,10 @@ fn a_pattern_fills_its_target_and_never_falls_through_to_a_wildcard() {
     let (other, broker) = (Backend::named("other"), Backend::at("127.0.0.2:0", "b2"));
     let target = format!("127.0.0.{{id}}:{}", broker.address.port());
     let gateway = Launch::new().route("b{id}.example", target).route("*", other.address).start();
-    assert_eq!(["b2.example", "b3.example", "b999.example"].map(|name| gateway.reach(name)), ["b2", "refused", "refused"]);
+    assert_eq!(
+        ["b2.example", "b3.example", "b999.example"].map(|name| gateway.reach(name)),
+        ["b2", "refused", "refused"]
+    );
     assert_eq!((gateway.refused("connect_failed"), gateway.refused("no_endpoint")), (1, 1));
 }
 
@@ -98,11 +104,13 @@ fn with_source_ip_every_gateway_agrees_and_only_a_lost_endpoints_clients_move() 
 fn zones_are_preferred_required_or_ignored_and_crossing_one_is_counted() {
     let (near, far) = (Backend::named("near"), Backend::named("far"));
     let to = format!("[{{address: '{}', zone: a}}, {{address: '{}', zone: b}}]", near.address, far.address);
-    let routes = ["prefer", "require", "ignore"].map(|rule| format!("{{host: {rule}.example, to: {to}, zone: {rule}}}"));
+    let routes =
+        ["prefer", "require", "ignore"].map(|rule| format!("{{host: {rule}.example, to: {to}, zone: {rule}}}"));
     let config = format!("routes: [{}]", routes.join(","));
     let gateway = Launch::new().config(&config).args("--zone=a").start();
 
-    let open = ["prefer", "prefer", "require", "require", "ignore"].map(|rule| gateway.connect(&format!("{rule}.example")));
+    let open =
+        ["prefer", "prefer", "require", "require", "ignore"].map(|rule| gateway.connect(&format!("{rule}.example")));
     assert_eq!(open.each_ref().map(|connection| &connection.backend), ["near", "near", "near", "near", "far"]);
     let crossed = "far\n".len() + 2 * hello("ignore.example").len();
     becomes(|| gateway.metric("snigate_cross_zone_bytes_total"), crossed as u64);

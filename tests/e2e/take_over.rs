@@ -80,7 +80,8 @@ fn every_state_moves() {
 #[test]
 fn a_connection_that_is_being_dialled_moves() {
     let (hole, (listener, _filling)) = black_hole();
-    let mut gateway = Launch::new().args("--take-over").config("defaults: {connectTimeout: 1m}").route("a.example", hole).start();
+    let mut gateway =
+        Launch::new().args("--take-over").config("defaults: {connectTimeout: 1m}").route("a.example", hole).start();
     let mut client = gateway.dial();
     client.write_all(&hello("a.example")).unwrap();
     becomes(|| gateway.active(), 1);
@@ -129,7 +130,8 @@ fn an_unfit_successor_is_told_why_and_costs_nothing() {
     }
 
     let mut from_the_future = UnixStream::connect(gateway.launch.path("control")).unwrap();
-    writeln!(from_the_future, r#"{{"command":"take_over","versions":[98,99],"group":"default","capacity":9999}}"#).unwrap();
+    writeln!(from_the_future, r#"{{"command":"take_over","versions":[98,99],"group":"default","capacity":9999}}"#)
+        .unwrap();
     assert_says(BufReader::new(from_the_future).lines().next().unwrap().unwrap(), &["share no version"]);
 
     upgrade(&mut gateway);
@@ -191,7 +193,12 @@ fn the_upgrade_command_starts_the_successor_and_tells_systemd() {
         let mut message = [0; 64];
         while systemd.recv(&mut message).map(|length| &message[..length] != wanted.as_bytes()).unwrap() {}
     };
-    let mut old = launch.clone().env("NOTIFY_SOCKET", launch.path("notify")).config("").route("a.example", backend.address).start();
+    let mut old = launch
+        .clone()
+        .env("NOTIFY_SOCKET", launch.path("notify"))
+        .config("")
+        .route("a.example", backend.address)
+        .start();
     hear("READY=1");
     let connection = old.connect("a.example");
 

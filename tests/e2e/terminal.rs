@@ -6,11 +6,13 @@ use crate::rig::{process::command, traffic::Traffic, *};
 fn top_refreshes_fits_the_window_and_gives_the_terminal_back() {
     let backend = Backend::named("b");
     let gateway = Launch::new().route("busy.example", backend.address).route("calm.example", backend.address).start();
-    let tmux = |words: &str| command(&format!("tmux -f /dev/null -S {} {words}", gateway.launch.path("tmux").display()));
+    let tmux =
+        |words: &str| command(&format!("tmux -f /dev/null -S {} {words}", gateway.launch.path("tmux").display()));
     let screen = || run(&mut tmux("capture-pane -p")).success();
     let _server = Process::start(&mut tmux("-D"));
     eventually("tmux is up", || gateway.launch.path("tmux").exists());
-    let shell = format!("echo before; {SNIGATE} top --control {}; echo exit $?; cat", gateway.launch.path("control").display());
+    let shell =
+        format!("echo before; {SNIGATE} top --control {}; echo exit $?; cat", gateway.launch.path("control").display());
     run(tmux("new-session -d -x 70 -y 12").args(["sh", "-c", &shell])).success();
     eventually("the first frame shows", || screen().starts_with("0 of "));
 
@@ -18,7 +20,8 @@ fn top_refreshes_fits_the_window_and_gives_the_terminal_back() {
     let _calm: Vec<_> = (1..=20).map(|id| Connection::open(from(id), &hello("calm.example"))).collect();
     let mut traffic = Traffic::default();
     traffic.stream(gateway.connect("busy.example"), 100_000);
-    let is_busy = |screen: &String| screen.lines().any(|line| line.starts_with("busy.example") && line.contains("MiB/s"));
+    let is_busy =
+        |screen: &String| screen.lines().any(|line| line.starts_with("busy.example") && line.contains("MiB/s"));
     let frame = wait_for("the traffic shows", || Some(screen()).filter(is_busy));
     print!("{frame}");
     assert!(frame.starts_with("21 of ") && frame.find("busy.example") < frame.find("calm.example"), "{frame}");

@@ -5,10 +5,7 @@
 
 use rustix::process::Signal;
 
-use crate::{
-    rig::*,
-    take_over::upgrade,
-};
+use crate::{rig::*, take_over::upgrade};
 
 const CONNECTIONS: usize = 250;
 const BATCH: usize = 120;
@@ -29,7 +26,8 @@ impl Scene {
 
     /// A new process that gets `signal` as it enters `call` for the `nth` time.
     fn successor(&self, signal: &str, (call, nth): (&str, usize)) -> Process {
-        let strace = format!("strace -D -f -qq -o /dev/null -e trace={call} -e inject={call}:signal={signal}:when={nth}");
+        let strace =
+            format!("strace -D -f -qq -o /dev/null -e trace={call} -e inject={call}:signal={signal}:when={nth}");
         self.old.launch.clone().under(&strace).spawn()
     }
 
@@ -81,7 +79,8 @@ fn killed_after_the_last_commit_it_leaves_the_way_clear_for_a_fresh_start() {
 #[test]
 fn stopped_at_any_step_it_holds_up_only_what_was_committed_and_loses_nothing() {
     // A stop takes effect as the call returns, so one in `sendmsg` comes after the acceptance.
-    let steps = (0..OFFERS - 1).flat_map(|offer| [(before_reading(offer), offer), (before_accepting(offer), offer + 1)]);
+    let steps =
+        (0..OFFERS - 1).flat_map(|offer| [(before_reading(offer), offer), (before_accepting(offer), offer + 1)]);
     for (step, commits) in steps.chain([(before_reading(OFFERS - 1), OFFERS - 1)]) {
         let mut scene = Scene::new();
         let mut new = scene.successor("STOP", step);

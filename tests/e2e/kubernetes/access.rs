@@ -24,7 +24,10 @@ fn a_403_names_the_rule_to_add_and_adding_it_makes_the_gateway_ready() {
         let rule = r#"{apiGroups: ["discovery.k8s.io"], resources: [endpointslices], verbs: [list, watch]}"#;
         eventually("/readyz names the rule", || gateway.get("/readyz").1.contains(rule));
         assert_eq!(gateway.get("/readyz").0, 503);
-        assert_says(gateway.logged("Kubernetes endpointslices")["message"].as_str().unwrap(), &[rule, "Role in namespace kafka"]);
+        assert_says(
+            gateway.logged("Kubernetes endpointslices")["message"].as_str().unwrap(),
+            &[rule, "Role in namespace kafka"],
+        );
 
         grant(&cluster, "role", "services,endpointslices");
         gateway.logged("ready");
@@ -38,7 +41,8 @@ fn under_namespaced_rbac_it_says_what_it_lacks_and_a_right_that_is_taken_away_co
         let mut cluster = Cluster::start("kafka other");
         cluster.apply_sample("strimzi-ingress.yaml", |_| true);
         let _brokers = sample_brokers(&cluster);
-        let _backends = ["kafka", "other"].map(|team| cluster.serve(&format!("{team}/x"), json!({"snigate.io/host": format!("{team}.example")})));
+        let _backends = ["kafka", "other"]
+            .map(|team| cluster.serve(&format!("{team}/x"), json!({"snigate.io/host": format!("{team}.example")})));
         let launch = launch_as_service_account(&cluster).args("--kubernetes=service,ingress --watch-namespace=kafka");
         grant(&cluster, "role", "services,endpointslices,ingresses");
         let gateway = launch.start();

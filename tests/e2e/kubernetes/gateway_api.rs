@@ -25,7 +25,12 @@ fn shared_gateway(listeners: Value) -> Value {
 
 fn route(name: &str, hostnames: &[&str], backends: Value) -> Value {
     let parents = json!([{"namespace": "ingress", "name": "shared"}]);
-    object(V1, "TLSRoute", name, json!({"parentRefs": parents, "hostnames": hostnames, "rules": [{"backendRefs": backends}]}))
+    object(
+        V1,
+        "TLSRoute",
+        name,
+        json!({"parentRefs": parents, "hostnames": hostnames, "rules": [{"backendRefs": backends}]}),
+    )
 }
 
 fn to(service: &str) -> Value {
@@ -60,7 +65,10 @@ fn strimzis_routes_get_their_status_before_any_broker_exists_and_then_carry_traf
         let status = cluster.get(sample)["status"].take();
         assert_eq!(status["addresses"], json!([{"type": "Hostname", "value": "lb.example.com"}]));
         assert_eq!(status["listeners"][0]["attachedRoutes"], 4);
-        assert_eq!(status["listeners"][0]["supportedKinds"], json!([{"group": "gateway.networking.k8s.io", "kind": "TLSRoute"}]));
+        assert_eq!(
+            status["listeners"][0]["supportedKinds"],
+            json!([{"group": "gateway.networking.k8s.io", "kind": "TLSRoute"}])
+        );
 
         let _brokers = sample_brokers(&cluster);
         assert_each_sample_name_is_routed(&gateway);
@@ -96,7 +104,8 @@ fn what_we_cannot_serve_says_so_in_the_gateways_status() {
         ]);
         let (cluster, _gateway) = start(listeners);
         cluster.condition(GATEWAY, "", "Accepted=True/ListenersNotValid");
-        let verdicts = ["True/Accepted", "False/UnsupportedProtocol", "False/UnsupportedValue", "False/PortUnavailable"];
+        let verdicts =
+            ["True/Accepted", "False/UnsupportedProtocol", "False/UnsupportedValue", "False/PortUnavailable"];
         for (index, verdict) in verdicts.iter().enumerate() {
             cluster.condition(GATEWAY, &format!("/listeners/{index}"), &format!("Accepted={verdict}"));
         }
@@ -112,15 +121,27 @@ fn what_we_cannot_serve_says_so_in_the_gateways_status() {
 fn routes_attach_by_hostname_section_and_namespace_and_listeners_are_isolated() {
     isolated(|| {
         let chosen = json!({"from": "Selector", "selector": {"matchLabels": {"team": "db"}}});
-        let listeners = json!([passthrough("wide", "*.example", json!({"from": "All"})), passthrough("db", "*.db.example", chosen)]);
+        let listeners = json!([
+            passthrough("wide", "*.example", json!({"from": "All"})),
+            passthrough("db", "*.db.example", chosen)
+        ]);
         let (cluster, gateway) = start(listeners);
         let _backends = ["a/x", "b/x"].map(|service| cluster.serve(service, json!({})));
         let mut lost = route("b/lost", &["lost.example"], to("x"));
         lost["spec"]["parentRefs"][0]["sectionName"] = json!("typo");
         let mut narrow = route("b/narrow", &["x.db.example"], to("x"));
         narrow["spec"]["parentRefs"][0]["sectionName"] = json!("db");
-        cluster.apply_all([route("a/wide", &["*.example", "outside.org"], to("x")), route("b/foreign", &["b.org"], to("x")), lost, narrow]);
-        for (name, reason) in [("foreign", "NoMatchingListenerHostname"), ("lost", "NoMatchingParent"), ("narrow", "NotAllowedByListeners")] {
+        cluster.apply_all([
+            route("a/wide", &["*.example", "outside.org"], to("x")),
+            route("b/foreign", &["b.org"], to("x")),
+            lost,
+            narrow,
+        ]);
+        for (name, reason) in [
+            ("foreign", "NoMatchingListenerHostname"),
+            ("lost", "NoMatchingParent"),
+            ("narrow", "NotAllowedByListeners"),
+        ] {
             cluster.condition(&format!("tlsroute -n b {name}"), "/parents/0", &format!("Accepted=False/{reason}"));
         }
         let reached = || ["deep.in.example", "outside.org", "x.db.example"].map(|name| gateway.reach(name));
@@ -144,7 +165,8 @@ fn backends_share_by_weight_and_one_in_another_namespace_needs_a_grant() {
         let off = json!([{"name": "idle", "port": 9095, "weight": 0}]);
         cluster.apply_all([route("a/off", &["off.example"], off), route("a/r", &["r.example"], backends)]);
         let assert_quarter_gets = |backend: &str| {
-            let reached: Vec<String> = (0..400).map(|_| gateway.reach("r.example")).filter(|name| name != "a/own").collect();
+            let reached: Vec<String> =
+                (0..400).map(|_| gateway.reach("r.example")).filter(|name| name != "a/own").collect();
             assert!((50..150).contains(&reached.len()) && reached.iter().all(|name| name == backend), "{reached:?}");
         };
         cluster.condition("tlsroute -n a r", "/parents/0", "ResolvedRefs=False/RefNotPermitted");
@@ -159,8 +181,13 @@ fn backends_share_by_weight_and_one_in_another_namespace_needs_a_grant() {
         cluster.condition("tlsroute -n a r", "/parents/0", "ResolvedRefs=True/ResolvedRefs");
         assert_quarter_gets("b/lent");
 
-        cluster.apply_all([annotated(shared_gateway(open_to_all("*.example")), json!({"snigate.io/allow": "192.0.2.0/24"}))]);
-        eventually("the Gateway's policy holds", || gateway.reach("r.example") == "refused" && gateway.refused("denied") > 0);
+        cluster.apply_all([annotated(
+            shared_gateway(open_to_all("*.example")),
+            json!({"snigate.io/allow": "192.0.2.0/24"}),
+        )]);
+        eventually("the Gateway's policy holds", || {
+            gateway.reach("r.example") == "refused" && gateway.refused("denied") > 0
+        });
     });
 }
 
@@ -179,11 +206,14 @@ fn a_route_that_loses_a_host_says_to_whom_and_another_controllers_entry_is_left_
         let mut theirs = cluster.get(loser)["status"]["parents"][0].take();
         (theirs["controllerName"], theirs["parentRef"]["name"]) = (json!("example.com/other"), json!("theirs"));
         let patch = json!([{"op": "add", "path": "/status/parents/-", "value": theirs}]).to_string();
-        run(cluster.as_admin(&format!("kubectl patch {loser} --subresource=status --type=json -p")).arg(patch)).success();
+        run(cluster.as_admin(&format!("kubectl patch {loser} --subresource=status --type=json -p")).arg(patch))
+            .success();
 
         cluster.kubectl("-n b delete tlsroute old");
         gateway.comes_to_reach("both.example", "a/x");
-        eventually("the condition is gone", || !cluster.get(loser)["status"]["parents"][0].to_string().contains("Conflicted"));
+        eventually("the condition is gone", || {
+            !cluster.get(loser)["status"]["parents"][0].to_string().contains("Conflicted")
+        });
         assert_eq!(cluster.get(loser)["status"]["parents"][1], theirs);
     });
 }

@@ -11,9 +11,7 @@ use crate::rig::{
 const V1: &str = "networking.k8s.io/v1";
 
 fn ingress(name: &str, class: &str, host: Option<&str>, paths: &[(&str, &str)]) -> Value {
-    let path = |(path, service): &(&str, &str)| {
-        json!({"path": path, "pathType": "Prefix", "backend": {"service": {"name": service, "port": {"name": "tcp"}}}})
-    };
+    let path = |(path, service): &(&str, &str)| json!({"path": path, "pathType": "Prefix", "backend": {"service": {"name": service, "port": {"name": "tcp"}}}});
     let rule = json!({"host": host.unwrap_or_default(), "http": {"paths": Vec::from_iter(paths.iter().map(path))}});
     object(V1, "Ingress", name, json!({"ingressClassName": class, "rules": [rule]}))
 }

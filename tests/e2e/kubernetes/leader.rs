@@ -11,7 +11,8 @@ fn one_of_two_writes_only_what_changes_and_the_other_takes_over_when_it_is_kille
         let cluster = Cluster::start("ingress kafka");
         cluster.install_gateway_api("v1");
         cluster.apply_sample("strimzi-tlsroute.yaml", |_| true);
-        let _backends = (sample_brokers(&cluster), cluster.serve("kafka/odd", json!({"snigate.io/host": "not a host"})));
+        let _backends =
+            (sample_brokers(&cluster), cluster.serve("kafka/odd", json!({"snigate.io/host": "not a host"})));
         let start = || cluster.launch().args("--kubernetes --publish-address=203.0.113.1").start();
         let mut leader = start();
         leader.logged("leading");
@@ -30,7 +31,11 @@ fn one_of_two_writes_only_what_changes_and_the_other_takes_over_when_it_is_kille
         leader.process.kill();
         cluster.kubectl("-n kafka delete service cluster-broker-externaltls-2");
         follower.logged("leading");
-        cluster.condition("tlsroute -n kafka cluster-broker-externaltls-2", "/parents/0", "ResolvedRefs=False/BackendNotFound");
+        cluster.condition(
+            "tlsroute -n kafka cluster-broker-externaltls-2",
+            "/parents/0",
+            "ResolvedRefs=False/BackendNotFound",
+        );
         assert_eq!(cluster.get("events -n kafka")["items"].as_array().unwrap().len(), 1);
         assert_eq!(count(|request| request.ends_with("secrets")), 0);
     });

@@ -21,8 +21,12 @@ const NAMES: [&str; 4] = ["bootstrap", "b0", "b1", "b2"];
 fn sample_brokers(cluster: &Cluster) -> [Backend; 4] {
     cluster.apply_sample("strimzi-cluster-ip.yaml", |document| document.contains("\nkind: Service"));
     let backends = NAMES.map(|name| Backend::at("10.244.0.9:0", name));
-    let services = ["kafka-externaltls-bootstrap", "broker-externaltls-0", "broker-externaltls-1", "broker-externaltls-2"];
-    let slices = services.iter().zip(&backends).map(|(name, backend)| slice(&format!("kafka/cluster-{name}"), "tcp-externaltls", &[backend]));
+    let services =
+        ["kafka-externaltls-bootstrap", "broker-externaltls-0", "broker-externaltls-1", "broker-externaltls-2"];
+    let slices = services
+        .iter()
+        .zip(&backends)
+        .map(|(name, backend)| slice(&format!("kafka/cluster-{name}"), "tcp-externaltls", &[backend]));
     cluster.apply_all(slices);
     backends
 }
@@ -35,7 +39,12 @@ fn assert_each_sample_name_is_routed(gateway: &Gateway) {
 /// The Service that Strimzi makes for a node of the Kafka `cluster`, or without a pod, for bootstrapping.
 fn strimzi_service(name: &str, pod: Option<&str>) -> Value {
     let selector = pod.map_or(json!({}), |pod| json!({"strimzi.io/pod-name": pod}));
-    let mut service = object("v1", "Service", name, json!({"selector": selector, "ports": [{"name": "tcp-externaltls", "port": 9095}]}));
+    let mut service = object(
+        "v1",
+        "Service",
+        name,
+        json!({"selector": selector, "ports": [{"name": "tcp-externaltls", "port": 9095}]}),
+    );
     service["metadata"]["labels"] = json!({"strimzi.io/cluster": "cluster"});
     service
 }

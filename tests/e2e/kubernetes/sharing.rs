@@ -19,7 +19,10 @@ fn the_file_wins_then_the_oldest_and_the_loser_takes_over_when_the_winner_goes()
         let_a_second_pass();
         let _new = cluster.serve("a/new", json!({"snigate.io/host": "Both.Example,own.example"}));
         let gateway = cluster.launch().args("--kubernetes").route("file.example", of_file.address).start();
-        assert_eq!(["file.example", "both.example", "own.example"].map(|name| gateway.reach(name)), ["file", "b/old", "a/new"]);
+        assert_eq!(
+            ["file.example", "both.example", "own.example"].map(|name| gateway.reach(name)),
+            ["file", "b/old", "a/new"]
+        );
         assert_says(cluster.event("a/new", "HostConflict"), &["both.example", "Service b/old"]);
         assert_says(gateway.command("routes").success(), &["NOT SERVED", "already served by Service b/old"]);
         assert_says(gateway.command("explain both.example").out, &["warn  conflict", "Service a/new"]);
@@ -65,7 +68,8 @@ fn each_group_serves_its_own_and_no_annotation_widens_the_defaults_or_harms_anot
             cluster.serve("a/public", json!({"snigate.io/host": "x.example", "snigate.io/allow": "0.0.0.0/0"})),
             cluster.serve("a/internal", json!({"snigate.io/host": "x.example", "snigate.io/group": "internal"})),
         ];
-        let [public, internal] = ["default", "internal"].map(|group| cluster.launch().args(&format!("--kubernetes --group={group}")).start());
+        let [public, internal] = ["default", "internal"]
+            .map(|group| cluster.launch().args(&format!("--kubernetes --group={group}")).start());
         assert_eq!([&public, &internal].map(|gateway| gateway.reach("x.example")), ["a/public", "a/internal"]);
         assert_says(cluster.event("a/odd", "InvalidAnnotation"), &["idle-timeout"]);
 

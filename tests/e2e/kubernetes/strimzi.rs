@@ -19,7 +19,10 @@ fn listener(name: &str, port: u16, configuration: Value) -> Value {
 
 fn kafka(namespace: &str, annotation: &str, listeners: Value) -> Value {
     let spec = json!({"kafka": {"listeners": listeners}});
-    annotated(object("kafka.strimzi.io/v1", "Kafka", &format!("{namespace}/cluster"), spec), json!({"snigate.io/listeners": annotation}))
+    annotated(
+        object("kafka.strimzi.io/v1", "Kafka", &format!("{namespace}/cluster"), spec),
+        json!({"snigate.io/listeners": annotation}),
+    )
 }
 
 #[test]
@@ -105,7 +108,8 @@ fn two_teams_with_the_same_broker_names_never_reach_each_others_brokers() {
             });
             let_a_second_pass();
             cluster.apply_all([kafka(team, "externaltls", json!([listener("externaltls", 9095, names)]))]);
-            [("bootstrap", None), ("b0", Some("cluster-p-0"))].map(|(name, pod)| serve_broker(&cluster, &format!("{team}/{name}"), pod))
+            [("bootstrap", None), ("b0", Some("cluster-p-0"))]
+                .map(|(name, pod)| serve_broker(&cluster, &format!("{team}/{name}"), pod))
         });
         let reached = || ["old.example", "new.example", "b0.example"].map(|name| gateway.reach(name));
         becomes(reached, ["old/bootstrap", "refused", "old/b0"]);

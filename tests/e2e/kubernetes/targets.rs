@@ -43,7 +43,9 @@ fn brokers_come_move_and_go_through_an_api_server_restart_and_the_first_connecti
         becomes(|| gateway.metric("snigate_source_synced source=kubernetes"), 0);
         assert_eq!((gateway.reach("b2.kafka.example.com"), gateway.get("/readyz").0), ("b2".into(), 200));
         let newcomer = one_rule(&cluster).start_unready();
-        eventually("it names what it waits for", || newcomer.get("/readyz").1.contains("waiting for Kubernetes services"));
+        eventually("it names what it waits for", || {
+            newcomer.get("/readyz").1.contains("waiting for Kubernetes services")
+        });
         assert_eq!(newcomer.get("/readyz").0, 503);
         assert!(std::net::TcpStream::connect(newcomer.address).is_err());
 
@@ -101,8 +103,12 @@ fn only_the_operator_may_use_an_external_name() {
         let (cluster, _outside) = (Cluster::start("db"), Backend::at("10.244.0.5:9095", "outside"));
         namespace::add_hosts("10.244.0.5", &["outside.internal"]);
         let spec = json!({"type": "ExternalName", "externalName": "outside.internal", "ports": [{"port": 9095}]});
-        cluster.apply_all([kubernetes::annotated(object("v1", "Service", "db/x", spec), json!({"snigate.io/host": "tenant.example"}))]);
-        let gateway = cluster.launch().args("--kubernetes=service").route("operator.example", "k8s://db/x:9095").start();
+        cluster.apply_all([kubernetes::annotated(
+            object("v1", "Service", "db/x", spec),
+            json!({"snigate.io/host": "tenant.example"}),
+        )]);
+        let gateway =
+            cluster.launch().args("--kubernetes=service").route("operator.example", "k8s://db/x:9095").start();
         assert_eq!(["operator.example", "tenant.example"].map(|name| gateway.reach(name)), ["outside", "refused"]);
         assert_says(cluster.event("db/x", "Invalid"), &["is an ExternalName"]);
     });

@@ -28,7 +28,8 @@ impl Certificate {
 
     pub fn valid_between(names: &[&str], first_year: i32, last_year: i32) -> Self {
         let mut parameters = CertificateParams::new(Vec::from_iter(names.iter().map(ToString::to_string))).unwrap();
-        (parameters.not_before, parameters.not_after) = (date_time_ymd(first_year, 1, 1), date_time_ymd(last_year, 1, 1));
+        (parameters.not_before, parameters.not_after) =
+            (date_time_ymd(first_year, 1, 1), date_time_ymd(last_year, 1, 1));
         // OpenSSL tells the certificates that it trusts apart by their subjects.
         parameters.distinguished_name.push(DnType::CommonName, names[0]);
         let (key, directory) = (KeyPair::generate().unwrap(), tempfile::tempdir().unwrap());

@@ -58,7 +58,11 @@ pub fn reset(stream: TcpStream) {
 pub fn expect(mut stream: &TcpStream, expected: &[u8]) {
     let mut received = vec![0; expected.len()];
     stream.read_exact(&mut received).unwrap();
-    assert!(received == expected, "other bytes came: {:?}", String::from_utf8_lossy(&received[..received.len().min(200)]));
+    assert!(
+        received == expected,
+        "other bytes came: {:?}",
+        String::from_utf8_lossy(&received[..received.len().min(200)])
+    );
 }
 
 /// All that is still to come, and the error that ends it, if one does.

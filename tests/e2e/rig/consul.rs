@@ -41,7 +41,9 @@ impl Consul {
 
     fn wait_until_ready(&self) {
         let line = format!("GET /v1/catalog/services?token={MASTER_TOKEN}");
-        eventually("Consul has a leader", || http::request(ADDRESS, &line, "").is_ok_and(|(_, body)| body.contains("\"consul\"")));
+        eventually("Consul has a leader", || {
+            http::request(ADDRESS, &line, "").is_ok_and(|(_, body)| body.contains("\"consul\""))
+        });
     }
 
     pub fn launch(&self) -> Launch {
@@ -50,7 +52,8 @@ impl Consul {
 
     #[track_caller]
     pub fn put(&self, path: &str, body: &Value) {
-        let (status, answer) = http::request(ADDRESS, &format!("PUT /v1/{path}?token={MASTER_TOKEN}"), &body.to_string()).unwrap();
+        let (status, answer) =
+            http::request(ADDRESS, &format!("PUT /v1/{path}?token={MASTER_TOKEN}"), &body.to_string()).unwrap();
         assert_eq!(status, 200, "{answer}");
     }
 

@@ -33,7 +33,8 @@ impl Kafka {
 
         // Each certificate is for its own broker alone, so a wrong turn fails the handshake.
         let certificates = Vec::from(BROKERS.map(|name| Certificate::covering(&[name, BOOTSTRAP])));
-        let mut config = "defaults\n mode tcp\n timeout connect 9s\n timeout client 9m\n timeout server 9m\n".to_owned();
+        let mut config =
+            "defaults\n mode tcp\n timeout connect 9s\n timeout client 9m\n timeout server 9m\n".to_owned();
         for (id, (Certificate { path, .. }, address)) in certificates.iter().zip(addresses.split(',')).enumerate() {
             config += &format!("listen b{id}\n bind 10.244.0.1{id}:9095 ssl crt {path}\n server mock {address}\n");
         }
@@ -43,7 +44,11 @@ impl Kafka {
         fs::write(&authorities, String::from_iter(certificates.iter().map(read))).unwrap();
         let terminators = Process::start(command("haproxy -db -n 100 -f").arg(config_path));
         eventually("the brokers speak TLS", || TcpStream::connect("10.244.0.12:9095").is_ok());
-        Self { authorities: authorities.display().to_string(), _certificates: certificates, _processes: [brokers, terminators] }
+        Self {
+            authorities: authorities.display().to_string(),
+            _certificates: certificates,
+            _processes: [brokers, terminators],
+        }
     }
 
     /// A producer and a consumer, at work on all three brokers.
@@ -72,7 +77,10 @@ impl Client {
         assert_eq!(self.0.wait(), Some(0));
         let mut report: Value = self.0.output().lines().rev().find_map(|line| serde_json::from_str(line).ok()).unwrap();
         let disconnects = report.as_object_mut().unwrap().remove("disconnects").unwrap();
-        assert_eq!(report, serde_json::json!({"unacknowledged": 0, "missing": 0, "failures": [], "partitions": [0, 1, 2]}));
+        assert_eq!(
+            report,
+            serde_json::json!({"unacknowledged": 0, "missing": 0, "failures": [], "partitions": [0, 1, 2]})
+        );
         disconnects.as_u64().unwrap()
     }
 }

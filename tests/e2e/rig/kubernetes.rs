@@ -48,7 +48,11 @@ impl Cluster {
         let etcd = Process::start(command("etcd --data-dir=etcd").current_dir(&directory));
         let cluster = Self { api_server: start_api_server(&directory), directory, _etcd: etcd };
         cluster.wait_until_ready();
-        cluster.apply_all(namespaces.split_whitespace().map(|name| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})));
+        cluster.apply_all(
+            namespaces
+                .split_whitespace()
+                .map(|name| json!({"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name}})),
+        );
         cluster
     }
 
@@ -120,7 +124,8 @@ impl Cluster {
     /// The objects of a sample, less the fields that only the API server may set.
     #[track_caller]
     pub fn apply_sample(&self, name: &str, wanted: impl Fn(&str) -> bool) {
-        let is_settable = |line: &&str| !["  uid:", "  creationTimestamp:", "  generation:"].iter().any(|key| line.starts_with(key));
+        let is_settable =
+            |line: &&str| !["  uid:", "  creationTimestamp:", "  generation:"].iter().any(|key| line.starts_with(key));
         let sample = fs::read_to_string(repository("tests/samples").join(name)).unwrap();
         let lines: Vec<&str> = sample.lines().filter(is_settable).collect();
         let documents = lines.split(|line| *line == "---").map(|lines| lines.join("\n"));
@@ -164,7 +169,9 @@ impl Cluster {
             })
         };
         match env::var(UPSTREAM_CRDS).ok().zip(upstream) {
-            Some((directory, set)) => drop(run(self.as_admin("kubectl create -f").arg(Path::new(&directory).join(set))).success()),
+            Some((directory, set)) => {
+                drop(run(self.as_admin("kubectl create -f").arg(Path::new(&directory).join(set))).success())
+            }
             None => self.apply_all(kinds.iter().map(schemaless)),
         }
         let plurals = Vec::from_iter(kinds.iter().map(|(_, plural, _)| format!("{plural}.{group}"))).join(",");
@@ -187,7 +194,8 @@ impl Cluster {
         let query = format!("events -n {namespace} --field-selector=involvedObject.name={name},reason={reason}");
         super::wait_for(&format!("{object} has the Event {reason}"), || {
             let events = self.get(&query);
-            let messages = Vec::from_iter(events["items"].as_array()?.iter().filter_map(|event| event["message"].as_str()));
+            let messages =
+                Vec::from_iter(events["items"].as_array()?.iter().filter_map(|event| event["message"].as_str()));
             (!messages.is_empty()).then(|| messages.join("\n"))
         })
     }
@@ -214,7 +222,11 @@ impl Cluster {
     pub fn requests(&self) -> Vec<String> {
         let log = fs::read_to_string(self.directory.join("audit.log")).unwrap();
         let entries = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
-        entries.filter_map(|entry| Some(format!("{} {}", entry["verb"].as_str()?, entry["objectRef"]["resource"].as_str()?))).collect()
+        entries
+            .filter_map(|entry| {
+                Some(format!("{} {}", entry["verb"].as_str()?, entry["objectRef"]["resource"].as_str()?))
+            })
+            .collect()
     }
 }
 
@@ -222,7 +234,9 @@ pub const LISTENER: &str = "listeners: [{address: '127.0.0.1:0', publicPort: 443
 
 /// `name` is `NAMESPACE/NAME`, or only a name for a cluster-scoped object.
 pub fn object(api_version: &str, kind: &str, name: &str, spec: Value) -> Value {
-    let metadata = name.split_once('/').map_or(json!({"name": name}), |(namespace, name)| json!({"namespace": namespace, "name": name}));
+    let metadata = name
+        .split_once('/')
+        .map_or(json!({"name": name}), |(namespace, name)| json!({"namespace": namespace, "name": name}));
     json!({"apiVersion": api_version, "kind": kind, "metadata": metadata, "spec": spec})
 }
 

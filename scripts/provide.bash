@@ -1,0 +1,73 @@
+# Finds the programs that the tests and the linters need, and installs the missing ones where it can.
+# Source it from the root of the repository. Only Debian's packages go outside target/tools.
+
+tools=$PWD/target/tools
+export PATH=$tools/python/bin:$PATH:/usr/sbin:/sbin:$tools/conda/bin
+
+declare -A debian_package=(
+  [cc]=build-essential [haproxy]=haproxy [ip]=iproute2 [javac]=default-jdk-headless [nft]=nftables
+  [prlimit]=util-linux [prometheus]=prometheus [promtool]=prometheus [python3]=python3-venv
+  [redis-cli]=redis-tools [redis-server]=redis-server [shellcheck]=shellcheck [strace]=strace [tmux]=tmux
+  [unshare]=util-linux
+)
+declare -A conda_package=(
+  [actionlint]=actionlint [consul]=consul [etcd]=etcd [helm]=kubernetes-helm [javac]=openjdk
+  [kube-apiserver]=kubernetes-server=1.34 [kubectl]=kubernetes-client=1.34 [redis-cli]=redis-server
+  [redis-server]=redis-server [shellcheck]=shellcheck [strace]=strace [tmux]=tmux
+)
+
+has() { command -v "$1" >/dev/null; }
+
+as_root() {
+  if ((EUID == 0)); then "$@"; else has sudo && sudo --non-interactive "$@"; fi
+}
+
+install_from_debian() {
+  has apt-get && as_root true 2>/dev/null || return 1
+  echo "Installing from Debian: $*" >&2
+  as_root apt-get update -qq >&2 || true
+  as_root env DEBIAN_FRONTEND=noninteractive apt-get install -qq --no-install-recommends "$@" >/dev/null || return 1
+  # Debian starts each server that it installs, and the tests start their own.
+  local package
+  for package; do
+    if [[ $package =~ ^(haproxy|prometheus|redis-server)$ && -d /run/systemd/system ]]; then
+      as_root systemctl disable --quiet --now "$package" || true
+    fi
+  done
+}
+
+install_from_conda() {
+  local conda verb=create
+  conda=$(command -v micromamba || command -v mamba || command -v conda) || return 1
+  [[ -d $tools/conda/conda-meta ]] && verb=install
+  echo "Installing from conda-forge: $*" >&2
+  "$conda" "$verb" --yes --quiet --prefix "$tools/conda" --override-channels --channel conda-forge "$@" >&2
+}
+
+# install_missing TABLE INSTALLER PROGRAM...
+install_missing() {
+  local -n package_of=$1
+  local installer=$2 program packages=()
+  for program in "${@:3}"; do
+    if ! has "$program" && [[ -v package_of[$program] ]]; then packages+=("${package_of[$program]}"); fi
+  done
+  ((${#packages[@]} == 0)) || "$installer" "${packages[@]}" || true
+}
+
+# Does what it can; `has` tells afterwards what is there.
+provide() {
+  install_missing debian_package install_from_debian "$@"
+  install_missing conda_package install_from_conda "$@"
+}
+
+provide_python_packages() {
+  local wanted=tests/clients/requirements.txt installed=$tools/python/requirements.txt
+  cmp --silent "$wanted" "$installed" && return
+  rm -rf "$tools/python"
+  hash -r
+  python3 -m venv "$tools/python" >/dev/null 2>&1 ||
+    { install_from_debian python3-venv && python3 -m venv --clear "$tools/python"; } || return 1
+  hash -r
+  "$tools/python/bin/pip" install --quiet --disable-pip-version-check --requirement "$wanted" >&2 &&
+    cp "$wanted" "$installed"
+}
