@@ -4,12 +4,14 @@
 tools=$PWD/target/tools
 export PATH=$tools/python/bin:$PATH:/usr/sbin:/sbin:$tools/conda/bin
 
+# shellcheck disable=SC2034 # Read by name in install_missing.
 declare -A debian_package=(
   [cc]=build-essential [haproxy]=haproxy [ip]=iproute2 [javac]=default-jdk-headless [nft]=nftables
   [prlimit]=util-linux [prometheus]=prometheus [promtool]=prometheus [python3]=python3-venv
   [redis-cli]=redis-tools [redis-server]=redis-server [shellcheck]=shellcheck [strace]=strace [tmux]=tmux
   [unshare]=util-linux
 )
+# shellcheck disable=SC2034
 declare -A conda_package=(
   [actionlint]=actionlint [consul]=consul [etcd]=etcd [helm]=kubernetes-helm [javac]=openjdk
   [kube-apiserver]=kubernetes-server=1.34 [kubectl]=kubernetes-client=1.34 [redis-cli]=redis-server

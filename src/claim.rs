@@ -84,6 +84,10 @@ impl Claim {
         self.port.is_none_or(|only| only == port)
     }
 
+    pub fn shares_a_port_with(&self, other: &Self) -> bool {
+        other.port.is_none_or(|port| self.holds_on(port))
+    }
+
     pub fn members(&self) -> impl Iterator<Item = &Member> {
         self.backends.iter().flat_map(|backend| &backend.members)
     }

@@ -8,7 +8,7 @@ use slab::Slab;
 
 use crate::{clock::Tick, route::Side};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Handle {
     place: u32,
     generation: u32,

@@ -159,17 +159,21 @@ impl Rules {
 
     /// For annotations and tags, which can only narrow the `allow` and the caps of `defaults`.
     pub fn narrowing(&self, defaults: &Self) -> Policy {
-        let lower = |a: Option<Option<u32>>, b: Option<Option<u32>>| [a, b].into_iter().flatten().flatten().min();
-        Policy {
-            max_connections: lower(self.max_connections, defaults.max_connections),
-            max_connections_per_client: lower(self.max_connections_per_client, defaults.max_connections_per_client),
-            allow: self.allow.iter().chain(&defaults.allow).cloned().collect(),
-            ..self.overriding(defaults)
-        }
+        let mut policy = self.overriding(defaults);
+        policy.narrow(defaults);
+        policy
     }
 }
 
 impl Policy {
+    /// Adds the `allow` of `rules`, and takes each of its caps that is lower.
+    pub fn narrow(&mut self, rules: &Rules) {
+        let lower = |own: Option<u32>, other: Option<Option<u32>>| own.into_iter().chain(other.flatten()).min();
+        self.max_connections = lower(self.max_connections, rules.max_connections);
+        self.max_connections_per_client = lower(self.max_connections_per_client, rules.max_connections_per_client);
+        self.allow.extend(rules.allow.clone().filter(|networks| !self.allow.contains(networks)));
+    }
+
     pub fn allows(&self, client: IpAddr) -> bool {
         self.allow.iter().all(|networks| networks.iter().any(|network| network.contains(&client)))
     }

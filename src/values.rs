@@ -16,6 +16,10 @@ const LONGEST_DURATION: Duration = Duration::from_secs(365 * 24 * 3600);
 pub type Parsed<T> = Result<T, String>;
 
 pub fn duration(text: &str) -> Parsed<Duration> {
+    // The parser panics on a sum that overflows, which so few digits cannot reach.
+    if text.bytes().filter(u8::is_ascii_digit).count() > 11 {
+        return Err(format!("{} has too many digits; use a larger unit, and at most 365d", quoted(text)));
+    }
     // In lower case, `5M` is five minutes and not five months.
     match humantime::parse_duration(&text.trim().to_ascii_lowercase()) {
         Ok(duration) if duration <= LONGEST_DURATION => Ok(duration),
@@ -89,6 +93,7 @@ mod tests {
         assert_eq!(duration(" 5M "), Ok(Duration::from_secs(300)));
         assert!(duration("30").unwrap_err().contains("unit"));
         assert!(duration("900000000y").unwrap_err().contains("at most"));
+        assert!(duration("18446744073709551615s 1000ms").unwrap_err().contains("at most"));
         assert!(timeout("0s").unwrap_err().contains("1ms"));
     }
 

@@ -48,13 +48,13 @@ struct Admin {
     proxy: Arc<Proxy>,
     lifecycle: Lifecycle,
     /// One scrape at a time bounds their memory.
-    scraping: Mutex<()>,
+    scraping: Arc<Mutex<()>>,
 }
 
 pub fn serve(socket: &OwnedFd, proxy: Arc<Proxy>, lifecycle: Lifecycle) -> io::Result<()> {
     crate::sys::socket::listen(socket)?;
     let listener = TcpListener::from_std(socket.try_clone()?.into())?;
-    tokio::spawn(accept(listener, Arc::new(Admin { proxy, lifecycle, scraping: Mutex::new(()) })));
+    tokio::spawn(accept(listener, Arc::new(Admin { proxy, lifecycle, scraping: Arc::default() })));
     Ok(())
 }
 
@@ -128,11 +128,16 @@ impl Admin {
     }
 
     async fn scrape(&self) -> (StatusCode, String) {
-        let _turn = self.scraping.lock().await;
-        metrics::set_pending_hellos(self.proxy.pending_hellos().await);
+        let turn = self.scraping.clone().lock_owned().await;
+        metrics::set_pending_hellos(self.proxy.pending_hellos());
         let routing = self.proxy.routing.clone();
+        let render = move || {
+            // Held here, since this goes on when the scraper's connection is closed.
+            let _turn = turn;
+            exposition::render(&routing)
+        };
         // Off the control thread, so that a large table delays no endpoint change.
-        match tokio::task::spawn_blocking(move || exposition::render(&routing)).await {
+        match tokio::task::spawn_blocking(render).await {
             Ok(text) => (StatusCode::OK, text),
             Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
         }

@@ -20,7 +20,13 @@ use crate::{
 
 pub fn settle(mut claims: Vec<&Arc<Claim>>, config: &Config, directory: &Directory) -> (Vec<Route>, Vec<Rejection>) {
     claims.sort_by(|a, b| a.origin.cmp(&b.origin));
-    let mut contest = Contest { config, directory, holders: HashMap::default(), file_patterns: HostIndex::default() };
+    let mut contest = Contest {
+        config,
+        directory,
+        holders: HashMap::default(),
+        file_patterns: HostIndex::default(),
+        reserved: HostIndex::default(),
+    };
     let (mut winners, mut rejections) = (Vec::new(), Vec::new());
     let mut lost_brokers = HashMap::default();
     for claim in claims {
@@ -48,7 +54,14 @@ pub fn settle(mut claims: Vec<&Arc<Claim>>, config: &Config, directory: &Directo
             Source::File => claim.rules.overriding(&config.defaults).into(),
             Source::Kubernetes | Source::Consul => claim.rules.narrowing(&config.defaults).into(),
         });
-        Route { policy: policy.clone(), claim }
+        let mut policy = policy.clone();
+        // No object that agrees on the backends loses its `allow` or its caps. The file has the last word.
+        for holder in contest.holders.get(&claim.host).into_iter().flatten() {
+            if claim.origin.source != Source::File && holder.rules != claim.rules && holder.shares_a_port_with(&claim) {
+                Arc::make_mut(&mut policy).narrow(&holder.rules);
+            }
+        }
+        Route { policy, claim }
     };
     (winners.into_iter().map(route).collect(), rejections)
 }
@@ -63,13 +76,18 @@ struct Contest<'a> {
     directory: &'a Directory,
     holders: HashMap<&'a HostPattern, SmallVec<[&'a Claim; 1]>>,
     file_patterns: HostIndex<&'a Claim>,
+    /// The host templates of Kafkas.
+    reserved: HostIndex<&'a Claim>,
 }
 
 impl<'a> Contest<'a> {
     /// What is left to serve of the claim: nothing, where another serves the same backends.
     fn enter(&mut self, claim: &'a Arc<Claim>) -> Result<SmallVec<[Arc<Claim>; 1]>, Cause> {
         if claim.origin.source != Source::File {
-            self.check_owner(claim)?;
+            if let Some(rule) = self.config.rule_against(&claim.origin, &claim.host) {
+                return Err(Cause::NotOwner { rule: rule.host.clone() });
+            }
+            self.check_reservations(claim)?;
             if let HostPattern::Exact(name) = &claim.host
                 && let Some(&pattern) = self.file_patterns.patterns(name).next()
                 && !self.holders.contains_key(&claim.host)
@@ -83,7 +101,7 @@ impl<'a> Contest<'a> {
 
         let holders = self.holders.get(&claim.host).map_or(&[][..], SmallVec::as_slice);
         let rivals: SmallVec<[&Claim; 1]> =
-            holders.iter().copied().filter(|holder| claim.port.is_none_or(|port| holder.holds_on(port))).collect();
+            holders.iter().copied().filter(|holder| holder.shares_a_port_with(claim)).collect();
         for rival in &rivals {
             self.check_agreement(claim, rival, Captures::default())?;
         }
@@ -95,16 +113,21 @@ impl<'a> Contest<'a> {
             ports.retain(|port| claim.holds_on(*port) && !rivals.iter().any(|rival| rival.holds_on(*port)));
             ports.into_iter().map(|port| Arc::new(Claim { port: Some(port), ..Claim::clone(claim) })).collect()
         };
+        if rivals.is_empty() && claim.backends.is_empty() && matches!(claim.host, HostPattern::Pattern(_)) {
+            self.reserved.insert(&claim.host, claim);
+        }
         self.holders.entry(&claim.host).or_default().push(claim);
         Ok(won)
     }
 
-    /// Turns away a host that lies wholly in others' names. The table checks each name again.
-    fn check_owner(&self, claim: &Claim) -> Result<(), Cause> {
-        let covering = self.config.owners.iter().filter(|rule| rule.host.covers(&claim.host));
-        match covering.max_by_key(|rule| rule.host.specificity()) {
-            Some(rule) if !claim.origin.is_among(&rule.owners) => Err(Cause::NotOwner { rule: rule.host.clone() }),
-            _ => Ok(()),
+    /// A broker that is away for now must not leave its name, and its clients, to a younger Kafka's.
+    fn check_reservations(&self, claim: &Claim) -> Result<(), Cause> {
+        let (Role::Broker { .. }, HostPattern::Exact(name)) = (&claim.role, &claim.host) else {
+            return Ok(());
+        };
+        match self.reserved.patterns(name).find(|template| template.origin != claim.origin) {
+            Some(template) => Err(Cause::Conflict { winner: template.origin.clone() }),
+            None => Ok(()),
         }
     }
 
@@ -112,7 +135,9 @@ impl<'a> Contest<'a> {
     fn check_agreement(&self, claim: &Claim, holder: &Claim, captures: Captures<'_>) -> Result<(), Cause> {
         let leads_nowhere = claim.members().next().is_none();
         let agree = self.destinations(&claim.backends, captures) == self.destinations(&holder.backends, captures);
-        if agree && (!leads_nowhere || claim.origin == holder.origin) {
+        // A claim that only keeps its names from others has nothing to lose to the operator's own route.
+        let is_covered = claim.backends.is_empty() && holder.origin.source == Source::File;
+        if is_covered || agree && (!leads_nowhere || claim.origin == holder.origin) {
             Ok(())
         } else {
             Err(Cause::Conflict { winner: holder.origin.clone() })
@@ -235,5 +260,39 @@ mod tests {
         let table = table("", claims);
         assert_eq!(server(&table, 9443, "boot.x"), Some(("new".into(), false)));
         assert_eq!(server(&table, 9443, "boot2.x"), Some(("new".into(), true)));
+    }
+
+    #[test]
+    fn a_claim_that_agrees_on_the_backend_keeps_its_allow() {
+        let mut rules = Rules::default();
+        rules.set_named("allow", "10.0.0.0/8", &[]).unwrap();
+        let table = table(
+            "",
+            vec![object("a", 1, "a.x", "o:1"), Claim { rules: rules.into(), ..object("a", 2, "a.x", "o:1") }],
+        );
+        let [route] = table.routes() else { panic!("{table:?}") };
+        assert_eq!(["10.0.0.1", "192.0.2.1"].map(|client| route.policy.allows(client.parse().unwrap())), [true, false]);
+    }
+
+    #[test]
+    fn a_template_keeps_its_names_from_a_younger_kafka_and_is_no_rival_of_the_file() {
+        let broker = |namespace, created, host| Claim {
+            role: Role::Broker { listener: "tls".into() },
+            ..object(namespace, created, host, "o:1")
+        };
+        let claims = vec![object("old", 1, "b{id}.x", ""), broker("old", 1, "b1.x"), broker("new", 2, "b0.x")];
+        let table_of_two = table("", claims);
+        assert_eq!(["b0.x", "b1.x"].map(|name| served_by(&table_of_two, name)), ["old", "old"]);
+
+        assert_eq!(
+            table("routes: [{host: 'b{id}.x', to: 'o:1'}]", vec![object("old", 1, "b{id}.x", "")]).rejections,
+            []
+        );
+    }
+
+    #[test]
+    fn a_pattern_in_claims_gives_its_owner_the_narrower_patterns_too() {
+        let claims = vec![object("other", 1, "b{id}.x", "o:1"), object("kafka", 2, "b{id}.x", "k:1")];
+        assert_eq!(served_by(&table("claims: {'*': [], '{name}.x': [kafka]}", claims), "b1.x"), "kafka");
     }
 }

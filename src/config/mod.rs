@@ -25,7 +25,7 @@ use crate::{
     policy::Rules,
     sys,
     target::Target,
-    text::{list_items, printable, quoted},
+    text::{joined, list_items, printable, quoted},
     values::Parsed,
 };
 
@@ -161,12 +161,32 @@ impl Config {
         }
         self.routes.splice(..0, flags.routes.iter().cloned());
         self.refuse_loops()?;
+        self.refuse_unknown_ports()?;
         Ok(self)
+    }
+
+    /// The entry of `claims` that keeps all of `host` for others. The table checks each name again.
+    pub fn rule_against(&self, origin: &Origin, host: &HostPattern) -> Option<&Ownership> {
+        let covering = self.owners.iter().filter(|rule| rule.host.covers(host));
+        covering.max_by_key(|rule| rule.host.specificity()).filter(|rule| !origin.is_among(&rule.owners))
     }
 
     /// Each public port once.
     pub fn public_ports(&self) -> Vec<u16> {
         Vec::from_iter(BTreeSet::from_iter(self.listeners.iter().map(|listener| listener.public_port)))
+    }
+
+    fn refuse_unknown_ports(&self) -> Result<(), ConfigError> {
+        let ports = self.public_ports();
+        match self.routes.iter().find(|route| !ports.iter().any(|port| route.holds_on(*port))) {
+            Some(route) => Err(ConfigError::Unusable(format!(
+                "{}: no listener has the `port` of {}; use one of [{}], or add a listener",
+                route.origin,
+                route.host,
+                joined(ports)
+            ))),
+            None => Ok(()),
+        }
     }
 
     fn refuse_loops(&self) -> Result<(), ConfigError> {

@@ -2,6 +2,8 @@
 
 use std::{collections::HashMap, sync::Arc};
 
+use smallvec::SmallVec;
+
 use super::{
     Config, Fault, Listener, Ownership, ProxyProtocol,
     field::{Field, Section},
@@ -92,7 +94,7 @@ fn owners(field: &Field) -> Result<Vec<Ownership>, Fault> {
     let mut seen = FirstLines::default();
     let entries = field.entries()?.into_iter();
     entries
-        .map(|(host, owners)| Ok(Ownership { host: seen.new_host(&host)?, owners: owners.parse_items(owner)? }))
+        .map(|(host, owners)| Ok(Ownership { host: seen.new_host(&host, None)?, owners: owners.parse_items(owner)? }))
         .collect()
 }
 
@@ -113,13 +115,14 @@ fn rules(section: &Section) -> Result<Rules, Fault> {
 }
 
 fn routes(field: &Field, file_name: &str) -> Result<Vec<Arc<Claim>>, Fault> {
-    let known = with_policy_keys(&["host", "to"]);
+    let known = with_policy_keys(&["host", "to", "port"]);
     let mut seen = FirstLines::default();
     // Most routes have the rules of the one before, so they share them.
     let mut shared = Arc::<Rules>::default();
     let route = |item: Field| {
         let section = item.section(&known)?;
-        let host = seen.new_host(section.require("host")?)?;
+        let port = section.optional("port", values::port)?;
+        let host = seen.new_host(section.require("host")?, port)?;
         let to = section.require("to")?;
         let members = to.items().iter().map(|item| member(item, &host)).collect::<Result<Box<[_]>, _>>()?;
         if members.is_empty() {
@@ -131,7 +134,7 @@ fn routes(field: &Field, file_name: &str) -> Result<Vec<Arc<Claim>>, Fault> {
         }
         let origin = Origin::file("file", &format!("{file_name}:{}", item.line()));
         let backend = Backend { weight: 1, members: members.into() };
-        Ok(Arc::new(Claim::new(host, vec![backend], shared.clone(), origin.into())))
+        Ok(Arc::new(Claim { port, ..Claim::new(host, vec![backend], shared.clone(), origin.into()) }))
     };
     field.items().into_iter().map(route).collect()
 }
@@ -145,16 +148,20 @@ fn member(field: &Field, host: &HostPattern) -> Result<Member, Fault> {
     Ok(Member { target: target(section.require("address")?)?, zone: section.optional("zone", |zone| Ok(zone.into()))? })
 }
 
-/// Where each host was first named.
+/// Where each host was named, and for which public port.
 #[derive(Default)]
-struct FirstLines(HashMap<HostPattern, usize>);
+struct FirstLines(HashMap<HostPattern, SmallVec<[(Option<u16>, usize); 1]>>);
 
 impl FirstLines {
-    fn new_host(&mut self, field: &Field) -> Result<HostPattern, Fault> {
+    fn new_host(&mut self, field: &Field, port: Option<u16>) -> Result<HostPattern, Fault> {
         let host = field.parse(parse_host)?;
-        match self.0.insert(host.clone(), field.line()) {
-            Some(line) => Err(field.fault(format!("{host} is already on line {line}; merge the two into one entry"))),
-            None => Ok(host),
+        let earlier = self.0.entry(host.clone()).or_default();
+        if let Some((_, line)) =
+            earlier.iter().find(|(other, _)| port.zip(*other).is_none_or(|(port, other)| port == other))
+        {
+            return Err(field.fault(format!("{host} is already on line {line}; merge the two into one entry")));
         }
+        earlier.push((port, field.line()));
+        Ok(host)
     }
 }

@@ -117,7 +117,9 @@ impl Control {
             Request::Close { selection, over_ms } => {
                 let over = Duration::from_millis(over_ms);
                 let closing = proxy.close(selection.filter()?.into(), over, Outcome::ClosedByOperator).await;
-                info!(connections = closing, ?over, ?selection, "closing on an operator's command");
+                let [route, client, endpoint] = [selection.route, selection.client, selection.endpoint]
+                    .map(|given| given.as_deref().map(printable));
+                info!(connections = closing, ?over, route, client, endpoint, "closing on an operator's command");
                 encode(Ok(reports::Closing { closing, over_seconds: over.as_secs_f64() }))
             }
             Request::Ready { instance } if instance.is_some() && instance != self.identity.instance => {
@@ -140,7 +142,8 @@ impl Control {
         match verdict.and_then(|welcome: Welcome| Ok((welcome, turn()?))) {
             Ok((welcome, turn)) => {
                 stream.write_all(&encode(Ok(welcome))).await.ok()?;
-                self.successors.send(Successor { stream: stream.into_std().ok()?, pid: peer.pid(), turn }).await.ok()
+                let (stream, instance) = (stream.into_std().ok()?, candidacy.instance.clone());
+                self.successors.send(Successor { stream, pid: peer.pid(), instance, turn }).await.ok()
             }
             Err(why) => {
                 warn!("refused a take-over: {}", printable(&why));

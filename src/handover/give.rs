@@ -24,8 +24,7 @@ pub fn give(stream: UnixStream, proxy: &Proxy, sockets: &Sockets) -> anyhow::Res
     let channel = Channel::new(stream)?;
     let (names, descriptors): (Vec<_>, Vec<_>) = sockets.named().map(|(name, socket)| (name, socket.as_fd())).unzip();
     transfer(&channel, &Message::Sockets { sockets: names }, &[], &descriptors)?;
-    // Both processes accept for a moment, so no newcomer waits. A listener that the new process
-    // does not keep closes with this one, so its queue is taken in first.
+    // A listener that the new process does not keep closes with this one, so its queue is taken in first.
     block_on(proxy.stop_accepting());
 
     let (mut cursor, mut connections, mut longest_pause) = (Cursor::default(), 0, Duration::ZERO);

@@ -49,6 +49,7 @@ pub struct Identity {
 pub struct Candidacy {
     versions: Vec<u32>,
     group: String,
+    pub instance: Option<String>,
     network_namespace: Option<u64>,
     /// How many connections its descriptors allow.
     capacity: u32,
@@ -63,6 +64,7 @@ pub struct Welcome {
 pub struct Successor {
     pub stream: UnixStream,
     pub pid: Option<i32>,
+    pub instance: Option<String>,
     /// Keeps any other out.
     pub turn: OwnedSemaphorePermit,
 }

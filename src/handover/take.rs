@@ -16,7 +16,7 @@ use futures::executor::block_on;
 use tracing::{info, warn};
 
 use super::{
-    Candidacy, Message, Offered, SocketName, Sockets, VERSIONS, Welcome,
+    Candidacy, Identity, Message, Offered, SocketName, Sockets, VERSIONS, Welcome,
     channel::{Channel, Frame},
 };
 use crate::{
@@ -32,7 +32,7 @@ const ATTEMPTS: u32 = 3;
 
 pub struct Heir {
     pub control: PathBuf,
-    pub group: String,
+    pub identity: Identity,
     pub proxy: Arc<Proxy>,
     pub listeners: Vec<config::Listener>,
     pub admin: SocketAddr,
@@ -52,7 +52,7 @@ struct Committed {
 }
 
 impl Heir {
-    /// After an error nothing is being accepted, but some connections may be ours by then.
+    /// Accepts nobody: that is for the caller. After an error, some connections may be ours already.
     pub fn take_over(&self) -> anyhow::Result<Inheritance> {
         let (began, mut committed) = (Instant::now(), Committed::default());
         let mut attempt = 1;
@@ -88,7 +88,9 @@ impl Heir {
                 Message::Sockets { sockets } => {
                     let sockets =
                         agree(&channel, self.sockets_from(&sockets, descriptors, committed.sockets.as_ref()))?;
-                    block_on(self.proxy.accept_on(&sockets.listeners));
+                    // Newcomers wait in the kernel's queue until every connection is counted here, or
+                    // they would take the descriptors and the places under caps of those still to come.
+                    block_on(self.proxy.prepare_to_accept_on(&sockets.listeners));
                     committed.sockets = Some(sockets);
                 }
                 Message::Connections { connections } => {
@@ -107,7 +109,8 @@ impl Heir {
     fn apply(&self) -> anyhow::Result<Channel> {
         let candidacy = Candidacy {
             versions: VERSIONS.into(),
-            group: self.group.clone(),
+            group: self.identity.group.clone(),
+            instance: self.identity.instance.clone(),
             network_namespace: sys::process::network_namespace(),
             capacity: self.proxy.limits.budget.connections.saturating_sub(self.proxy.limits.active()),
         };

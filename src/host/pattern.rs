@@ -42,13 +42,21 @@ impl HostPattern {
         self.captures(name).is_some()
     }
 
-    /// Whether every name of `other` is one of ours. Two different patterns count as unrelated.
+    /// Whether every name of `other` is one of ours.
     pub fn covers(&self, other: &Self) -> bool {
         match (self, other) {
             (Self::Any, _) => true,
             (_, Self::Exact(name)) => self.matches(name),
             (Self::Wildcard(suffix), Self::Pattern(template)) => is_under(template.literal_tail(), suffix),
             (Self::Wildcard(suffix), Self::Wildcard(inner)) => suffix == inner || is_under(inner.as_str(), suffix),
+            // Only a placeholder reads both a short and a long filling, and only `{name}` reads letters.
+            (Self::Pattern(outer), Self::Pattern(inner)) if outer != inner => {
+                [("0", "a"), ("9876543210", "z9-8-y")].into_iter().all(|(id, name)| {
+                    inner
+                        .expand(Captures { id: Some(id), name: Some(name) })
+                        .is_some_and(|example| outer.captures(&example).is_some())
+                })
+            }
             _ => self == other,
         }
     }
@@ -101,6 +109,13 @@ mod tests {
         assert!(covers("*.example.com", "b{id}.example.com"));
         assert!(!covers("*.a.example.com", "b.{name}.example.com"));
         assert!(!covers("*.example.com", "*"));
+    }
+
+    #[test]
+    fn a_pattern_covers_narrower_patterns_only() {
+        assert!(covers("{name}.example.com", "b{id}.example.com"));
+        assert!(!covers("b{id}.example.com", "b{name}.example.com"));
+        assert!(!covers("b0{name}.example.com", "b{id}.example.com"));
     }
 
     #[test]

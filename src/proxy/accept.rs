@@ -19,6 +19,7 @@ use crate::{
     clock::Tick,
     config,
     outcome::{Reason, Refusal},
+    relay::Stream,
     sys::socket::{self, Spare},
     wire::proxy_header::canonical,
 };
@@ -61,9 +62,14 @@ pub fn exhausted(error: Errno) -> Refusal {
 }
 
 impl Worker {
-    pub fn accept_on(&mut self, listeners: Vec<Arc<Listener>>) {
+    /// Nobody is accepted on them before `start_accepting`.
+    pub fn set_listeners(&mut self, listeners: Vec<Arc<Listener>>) {
         self.pause_accepting(self.now);
-        self.acceptor.listeners = listeners;
+        (self.acceptor.listeners, self.acceptor.paused_until) = (listeners, None);
+    }
+
+    pub fn start_accepting(&mut self) {
+        self.acceptor.paused_until = Some(self.now);
         self.resume_accepting_when_due();
     }
 
@@ -71,7 +77,7 @@ impl Worker {
         for listener in self.acceptor.listeners.clone() {
             _ = (0..LAST_SWEEP).all(|_| self.accept_one(&listener));
         }
-        self.accept_on(Vec::new());
+        self.set_listeners(Vec::new());
     }
 
     /// The one listener with this configured address.
@@ -122,6 +128,8 @@ impl Worker {
 
     /// Whether more clients may be waiting.
     fn accept_one(&mut self, listener: &Listener) -> bool {
+        // Another thread may have taken the descriptor that the last `shed` let go of.
+        self.acceptor.spare.refill();
         match socket::accept(&listener.socket) {
             Ok((_socket, peer)) if self.proxy.limits.is_full() => self.turn_away(peer, Reason::LimitGlobal.into()),
             Ok((socket, peer)) => self.assign(socket, canonical(peer), listener.config.clone()),
@@ -157,7 +165,7 @@ impl Worker {
         self.acceptor.next_peer = (self.acceptor.next_peer + 1) % (mailboxes.len() - 1).max(1);
         let other = &mailboxes[(self.index + 1 + self.acceptor.next_peer) % mailboxes.len()];
         let (own_load, other_load) = (self.mailbox().load.load(Relaxed), other.load.load(Relaxed));
-        let greeting = Greeting::new(socket, peer, listener, self.now);
+        let greeting = Greeting::new(Stream::new(socket), peer, listener, self.now);
         if own_load > other_load + other_load / 32 {
             other.load.fetch_add(1, Relaxed);
             other.post(move |worker| worker.welcome(greeting));

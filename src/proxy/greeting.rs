@@ -1,27 +1,22 @@
 //! From an accepted socket to a route: the PROXY header, the hello, the lookup and the limits.
-//!
-//! Clients at this stage have a pool of their own, bounded in number and bytes. When it is full
-//! the oldest goes, so clients that never finish cannot keep a good one out.
 
-use std::{collections::BTreeSet, net::SocketAddr, os::fd::OwnedFd, sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc, time::Duration};
 
-use foldhash::HashMap;
 use rustix::io::Errno;
 use serde::{Deserialize, Serialize};
 
 use super::{
     accept::exhausted,
     dial::Dial,
-    worker::{Stage, Visitor, Worker},
+    worker::{Visitor, Worker},
 };
 use crate::{
     clock::Tick,
     config,
     connections::Handle,
-    host::HostName,
     outcome::{Reason, Refusal},
     relay::Stream,
-    route::{Side, dns::Question, pick_backend},
+    route::{Side, pick_backend},
     wire::{
         hello::{Hello, HelloScanner},
         proxy_header::{self, Header},
@@ -57,13 +52,12 @@ pub enum HeaderState {
 }
 
 impl Greeting {
-    pub fn new(socket: OwnedFd, peer: SocketAddr, listener: Arc<config::Listener>, now: Tick) -> Self {
+    pub fn new(mut client: Stream, peer: SocketAddr, listener: Arc<config::Listener>, now: Tick) -> Self {
         let header = match listener.proxy_protocol.as_ref().filter(|setting| setting.trusts(peer.ip())) {
             Some(setting) if setting.optional => HeaderState::Optional,
             Some(_) => HeaderState::Required,
             None => HeaderState::None,
         };
-        let mut client = Stream::new(socket);
         // The hello often comes with the handshake's last packet.
         client.readable = true;
         let visitor = Visitor { address: peer, accepted: now, name: None };
@@ -154,34 +148,6 @@ impl Greeting {
     }
 }
 
-#[derive(Default)]
-pub struct PendingHellos {
-    oldest_first: BTreeSet<(Tick, Handle)>,
-    bytes: usize,
-    /// Who waits for which DNS name.
-    lookups: HashMap<HostName, Vec<Handle>>,
-}
-
-impl PendingHellos {
-    pub fn len(&self) -> usize {
-        self.oldest_first.len()
-    }
-
-    pub fn remove(&mut self, handle: Handle, greeting: &Greeting) {
-        self.oldest_first.remove(&(greeting.visitor.accepted, handle));
-        self.bytes -= greeting.received.capacity();
-    }
-
-    fn add(&mut self, handle: Handle, greeting: &Greeting) {
-        self.oldest_first.insert((greeting.visitor.accepted, handle));
-        self.bytes += greeting.received.capacity();
-    }
-
-    fn one_too_many(&self, (count, bytes): (usize, usize)) -> Option<Handle> {
-        self.oldest_first.first().filter(|_| self.len() > count || self.bytes > bytes).map(|(_, handle)| *handle)
-    }
-}
-
 impl Worker {
     /// Takes in a client that is already counted in this worker's load.
     pub fn welcome(&mut self, greeting: Greeting) {
@@ -211,7 +177,7 @@ impl Worker {
         let named_at = *greeting.named_at.get_or_insert(self.now);
         let (routing, client) = (&self.proxy.routing, greeting.visitor.address.ip());
         let table = routing.table.load();
-        let Some(found) = table.lookup(greeting.listener.public_port, greeting.visitor.name.as_ref()) else {
+        let Some(found) = table.lookup_on(&greeting.listener, greeting.visitor.name.as_ref()) else {
             let reason = if greeting.visitor.name.is_some() { Reason::NoRoute } else { Reason::NoSni };
             return self.refuse(handle, greeting.visitor, None, reason.into());
         };
@@ -238,36 +204,10 @@ impl Worker {
         match admitted {
             Ok((slot, candidates)) => {
                 let policy = policy.clone();
+                self.reclaim_descriptors();
                 self.dial(handle, Dial::new(greeting, slot, policy, candidates));
             }
             Err(refusal) => self.refuse(handle, greeting.visitor, Some(&figures), refusal),
-        }
-    }
-
-    /// Whether the connection will get another turn once the name is answered.
-    fn await_dns(&mut self, handle: Handle, question: &Question) -> bool {
-        if !self.pending.lookups.contains_key(&question.name) {
-            let (proxy, index, name) = (self.proxy.clone(), self.index, question.name.clone());
-            let wake = move |worker: &mut Worker| {
-                worker.runnable.extend(worker.pending.lookups.remove(&name).into_iter().flatten())
-            };
-            if !self.proxy.routing.dns.ask(question.clone(), move || proxy.mailboxes[index].post(wake)) {
-                return false;
-            }
-        }
-        self.pending.lookups.entry(question.name.clone()).or_default().push(handle);
-        true
-    }
-
-    fn keep_pending(&mut self, handle: Handle, greeting: Greeting, deadline: Tick) {
-        self.pending.add(handle, &greeting);
-        self.connections.put(handle, Stage::Greeting(greeting));
-        self.connections.set_deadline(handle, Some(deadline));
-        while let Some(oldest) = self.pending.one_too_many(self.proxy.limits.hello_room())
-            && let Some(Stage::Greeting(greeting)) = self.take(oldest)
-        {
-            let hint = "too many clients have not finished their hello, so the oldest made room; look for a flood";
-            self.refuse(oldest, greeting.visitor, None, Reason::HelloTimeout.because(hint));
         }
     }
 }

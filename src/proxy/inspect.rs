@@ -88,10 +88,6 @@ impl Proxy {
         .await
     }
 
-    pub async fn pending_hellos(&self) -> usize {
-        self.ask_all(|worker| worker.pending.len()).await.into_iter().sum()
-    }
-
     /// What `pick` makes of each established connection.
     pub(super) async fn collect<T: Send + 'static>(
         &self,

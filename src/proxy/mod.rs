@@ -10,6 +10,7 @@ mod greeting;
 mod inspect;
 mod pacing;
 mod park;
+mod pending;
 mod session;
 mod worker;
 
@@ -56,6 +57,7 @@ pub struct Proxy {
     pub limits: Arc<Limits>,
     pub journal: Journal,
     mailboxes: Box<[Mailbox]>,
+    pending_hellos: AtomicUsize,
 }
 
 type Job = Box<dyn FnOnce(&mut Worker) + Send>;
@@ -99,7 +101,7 @@ impl Proxy {
             mailboxes.push(Mailbox { jobs, bell, load: AtomicUsize::new(0) });
             inboxes.push((inbox, poller));
         }
-        let proxy = Arc::new(Self { routing, limits, journal, mailboxes: mailboxes.into() });
+        let proxy = Arc::new(Self { routing, limits, journal, mailboxes: mailboxes.into(), pending_hellos: 0.into() });
         for (index, (inbox, poller)) in inboxes.into_iter().enumerate() {
             let proxy = proxy.clone();
             let run = move || Worker::new(index, proxy, poller).run(&inbox);
@@ -111,11 +113,17 @@ impl Proxy {
     /// Makes these the listeners that the workers accept on. With none, newcomers wait in the
     /// kernel's queue for as long as some process keeps the sockets open.
     pub async fn accept_on(&self, listeners: &[Arc<Listener>]) {
+        self.prepare_to_accept_on(listeners).await;
+        self.ask_all(Worker::start_accepting).await;
+    }
+
+    /// Makes these our listeners, but leaves their clients in the kernel's queue for now.
+    pub async fn prepare_to_accept_on(&self, listeners: &[Arc<Listener>]) {
         if !listeners.is_empty() {
             self.routing.listeners.store(Arc::new(listeners.iter().map(|listener| listener.bound).collect()));
         }
         let listeners = listeners.to_vec();
-        self.ask_all(move |worker| worker.accept_on(listeners)).await;
+        self.ask_all(move |worker| worker.set_listeners(listeners)).await;
     }
 
     /// Takes in the clients that the kernel has queued, and then no more.
@@ -125,6 +133,10 @@ impl Proxy {
 
     pub async fn is_accepting(&self) -> bool {
         self.mailboxes[0].ask(|worker| worker.acceptor.has_listeners()).await
+    }
+
+    pub fn pending_hellos(&self) -> usize {
+        self.pending_hellos.load(Relaxed)
     }
 
     /// Connections at any stage.

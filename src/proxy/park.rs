@@ -24,7 +24,7 @@ use crate::{
     connections::Handle,
     host::HostName,
     outcome::Outcome,
-    relay::{Relay, RelayState},
+    relay::{Relay, RelayState, Stream},
     route::{EndpointUse, Side},
 };
 
@@ -197,7 +197,7 @@ impl Worker {
                     },
                     |own: &Listener| own.config.clone(),
                 );
-                let mut greeting = Greeting::new(socket, client, listener, accepted);
+                let mut greeting = Greeting::new(Stream::shared(socket), client, listener, accepted);
                 (greeting.header, greeting.received) = (header, held[0].to_vec());
                 self.welcome(greeting);
             }
@@ -231,6 +231,7 @@ impl Worker {
                     half_close_timeout: Duration::from_millis(half_close_timeout_ms),
                     last_progress: self.now - Duration::from_millis(idle_ms),
                     closing: None,
+                    queued_at_timeout: 0,
                     is_runnable: false,
                 });
             }

@@ -35,6 +35,8 @@ pub struct Session {
     pub is_runnable: bool,
     /// The relay's state when progress was last looked for.
     pub seen: Seen,
+    /// What the kernel held for the peers when a timeout was last due.
+    pub queued_at_timeout: u32,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -67,6 +69,7 @@ impl Session {
             closing: None,
             is_runnable: false,
             seen: Seen::default(),
+            queued_at_timeout: 0,
         }
     }
 
@@ -102,6 +105,12 @@ impl Session {
             self.closing.map(|closing| closing.due(self.last_progress, self.relay.holds_bytes())),
         ];
         ends.into_iter().flatten().min_by_key(|(due, _)| *due)
+    }
+
+    /// A slow reader can take long to make room for another write, and is not idle meanwhile.
+    fn is_still_being_read(&mut self) -> bool {
+        let queued = self.relay.queued_bytes() as u32;
+        std::mem::replace(&mut self.queued_at_timeout, queued) != queued
     }
 
     fn next_wake(&self, now: Tick) -> Option<Tick> {
@@ -142,6 +151,10 @@ impl Worker {
         if let Some(Stage::Relaying(session)) = self.connections.get(handle)
             && let Some((_, outcome)) = session.next_end().filter(|(due, _)| *due <= self.now)
         {
+            if matches!(outcome, Outcome::IdleTimeout | Outcome::HalfCloseTimeout) && session.is_still_being_read() {
+                session.last_progress = self.now;
+                return self.connections.wake_by(handle, self.now);
+            }
             let outcome = session.relay.prepare_to_close(outcome);
             self.end(handle, outcome);
         }

@@ -8,11 +8,7 @@ use std::{
 };
 
 use super::{
-    Job, Mailbox, Proxy,
-    accept::Acceptor,
-    dial::Dial,
-    greeting::{Greeting, PendingHellos},
-    pacing::Gates,
+    Job, Mailbox, Proxy, accept::Acceptor, dial::Dial, greeting::Greeting, pacing::Gates, pending::Pending,
     session::Session,
 };
 use crate::{
@@ -60,7 +56,7 @@ pub struct Worker {
     /// Connections to advance without waiting for an event.
     pub runnable: VecDeque<Handle>,
     pub acceptor: Acceptor,
-    pub pending: PendingHellos,
+    pub pending: Pending,
     pub gates: Gates,
     pub tools: Tools,
     /// While draining, when the last connection must be gone.
@@ -78,7 +74,7 @@ impl Worker {
             connections: Connections::new(),
             runnable: VecDeque::new(),
             acceptor: Acceptor::new(),
-            pending: PendingHellos::default(),
+            pending: Pending::default(),
             gates: Gates::new(budget.workers),
             tools: Tools::new(budget.pipes_per_worker),
             drain_ends: None,
@@ -181,7 +177,7 @@ impl Worker {
     pub fn take(&mut self, handle: Handle) -> Option<Stage> {
         let stage = self.connections.take(handle)?;
         if let Stage::Greeting(greeting) = &stage {
-            self.pending.remove(handle, greeting);
+            self.leave_pending(handle, greeting);
         }
         Some(stage)
     }

@@ -139,7 +139,13 @@ impl Flow {
                 }
             }
             Held::Spliced(mut pooled) => {
-                let sent = self.count_written(pooled.pipe.drain_to(&*to), to)?;
+                // A splice that a reset cuts short swallows the error, and the next one says EPIPE,
+                // as it does after an orderly end. A cut stream must not pass for whole.
+                let result = pooled
+                    .pipe
+                    .drain_to(&*to)
+                    .map_err(|error| if error == Errno::PIPE { Errno::CONNRESET } else { error });
+                let sent = self.count_written(result, to)?;
                 tools.metrics.count_spliced(sent as u64);
                 if pooled.pipe.is_empty() {
                     tools.pipes.give_back(pooled);

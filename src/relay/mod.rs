@@ -6,6 +6,8 @@
 mod flow;
 mod pipes;
 mod stream;
+#[cfg(test)]
+mod tests;
 
 use std::os::fd::OwnedFd;
 
@@ -105,6 +107,11 @@ impl Relay {
         self.failure.map(|failure| sys::unsent_bytes(&self.streams[failure.side.other() as usize]))
     }
 
+    /// Bytes that have been written, and that the peers have yet to take from the kernel.
+    pub fn queued_bytes(&self) -> usize {
+        self.streams.iter().map(sys::unsent_bytes).sum()
+    }
+
     pub fn has_failed(&self) -> bool {
         self.failure.is_some()
     }
@@ -144,7 +151,7 @@ impl Relay {
     /// Returns `outcome`, unless a side has failed.
     pub fn prepare_to_close(&self, outcome: Outcome) -> Outcome {
         if self.failure.is_some() || self.holds_bytes() {
-            self.streams.iter().for_each(sys::socket::reset_on_close);
+            self.streams.iter().for_each(Stream::cut_off);
         }
         self.failure.map_or(outcome, |Failure { side, kind }| match (side, kind == FailureKind::Lost) {
             (Side::Client, false) => Outcome::ClientReset,
@@ -198,7 +205,7 @@ impl Relay {
     pub fn resume(state: &RelayState, sockets: [OwnedFd; 2], [to_backend, to_client]: [Bytes; 2]) -> Self {
         let flow = |side: usize, held| Flow::holding(held, state.delivered[side], state.finished[side]);
         Self {
-            streams: sockets.map(Stream::new),
+            streams: sockets.map(Stream::shared),
             flows: [flow(0, to_backend), flow(1, to_client)],
             failure: state.failure,
         }

@@ -4,13 +4,16 @@
 
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 
-use rustix::io::Errno;
+use rustix::{io::Errno, net::Shutdown};
 
 use crate::sys::{poll::EventFlags, socket};
 
 #[derive(Debug)]
 pub struct Stream {
-    socket: OwnedFd,
+    /// `None` only once it has been given away.
+    socket: Option<OwnedFd>,
+    /// It has been through a take-over, so a process that hangs may hold it too, and a close alone would tell the peer nothing.
+    is_shared: bool,
     pub readable: bool,
     pub writable: bool,
     /// The peer has finished or failed, though its bytes may not all be read yet.
@@ -23,7 +26,21 @@ pub struct Stream {
 impl Stream {
     /// Not readable until epoll or the caller says so.
     pub fn new(socket: OwnedFd) -> Self {
-        Self { socket, readable: false, writable: true, hung_up: false, urgent: false, error_reported: false }
+        Self {
+            socket: Some(socket),
+            is_shared: false,
+            readable: false,
+            writable: true,
+            hung_up: false,
+            urgent: false,
+            error_reported: false,
+        }
+    }
+
+    pub fn shared(socket: OwnedFd) -> Self {
+        let mut stream = Self::new(socket);
+        stream.is_shared = true;
+        stream
     }
 
     pub fn note(&mut self, flags: EventFlags) {
@@ -37,11 +54,11 @@ impl Stream {
 
     /// The error that epoll reported. No read or write might be due that would find it.
     pub fn take_error(&mut self) -> Result<(), Errno> {
-        if std::mem::take(&mut self.error_reported) { socket::take_error(&self.socket) } else { Ok(()) }
+        if std::mem::take(&mut self.error_reported) { socket::take_error(&*self) } else { Ok(()) }
     }
 
     pub fn receive(&mut self, buffer: &mut [u8]) -> Result<usize, Errno> {
-        let result = socket::receive(&self.socket, buffer);
+        let result = socket::receive(&*self, buffer);
         self.readable = match result {
             // A short read has emptied the socket, and new bytes bring a new event. That saves
             // the read which would only find EAGAIN, unless an end or an urgent byte is queued.
@@ -51,13 +68,26 @@ impl Stream {
         result
     }
 
-    pub fn into_socket(self) -> OwnedFd {
-        self.socket
+    /// Makes the coming close a reset.
+    pub fn cut_off(&self) {
+        if self.is_shared { socket::reset_now(self) } else { socket::reset_on_close(self) }
+    }
+
+    pub fn into_socket(mut self) -> OwnedFd {
+        self.socket.take().expect("it is given away only once")
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        if let Some(socket) = self.socket.as_ref().filter(|_| self.is_shared) {
+            _ = rustix::net::shutdown(socket, Shutdown::Both);
+        }
     }
 }
 
 impl AsFd for Stream {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.socket.as_fd()
+        self.socket.as_ref().expect("it has not been given away").as_fd()
     }
 }

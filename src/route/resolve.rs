@@ -42,6 +42,8 @@ pub enum Gap {
     Reserved,
     #[error("the route's backend is missing or not permitted; see the status and Events of its object")]
     InvalidBackend,
+    #[error("every backend of the route has weight 0; give one a weight")]
+    NoWeight,
     #[error("what the name matched does not make a valid target")]
     DoesNotFit,
     #[error("Service {0} does not exist; create it, or correct the target")]
@@ -83,7 +85,7 @@ impl Routing {
     /// The endpoints of some of a route's backends.
     pub fn resolve(&self, found: &Match<'_>, backends: &[Backend], now: Tick) -> Resolved {
         let mut search = Search { routing: self, found, now, resolved: Resolved::default() };
-        for member in backends.iter().flat_map(|backend| &backend.members) {
+        for member in backends.iter().filter(|backend| backend.weight > 0).flat_map(|backend| &backend.members) {
             let before = search.resolved.endpoints.len();
             if let Err(gap) = search.add(member) {
                 search.resolved.gap.get_or_insert(gap);
@@ -96,10 +98,10 @@ impl Routing {
         resolved.endpoints.sort_by_key(|endpoint| (endpoint.address, endpoint.condition));
         resolved.endpoints.dedup_by_key(|endpoint| endpoint.address);
         if resolved.endpoints.is_empty() {
-            resolved.gap.get_or_insert(if found.route.claim.backends.is_empty() {
-                Gap::Reserved
-            } else {
-                Gap::InvalidBackend
+            resolved.gap.get_or_insert(match &found.route.claim.backends[..] {
+                [] => Gap::Reserved,
+                all if all.iter().all(|backend| backend.weight == 0) => Gap::NoWeight,
+                _ => Gap::InvalidBackend,
             });
         }
         resolved

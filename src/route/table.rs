@@ -4,7 +4,7 @@ use std::{borrow::Cow, sync::Arc};
 
 use crate::{
     claim::{Claim, Rejection, Source},
-    config::Ownership,
+    config::{Listener, Ownership},
     host::{Captures, HostIndex, HostName, HostPattern},
     policy::Policy,
 };
@@ -61,6 +61,12 @@ impl Table {
     /// The entry of `claims` that decides who may serve this name.
     pub fn ownership(&self, name: Option<&HostName>) -> Option<&Ownership> {
         name.map_or(self.owners.any(), |name| self.owners.best(name))
+    }
+
+    /// `*` stands for TLS clients alone, so a plain listener never falls to it.
+    pub fn lookup_on<'a>(&'a self, listener: &Listener, name: Option<&'a HostName>) -> Option<Match<'a>> {
+        self.lookup(listener.public_port, name)
+            .filter(|found| listener.host.is_none() || found.route.claim.host != HostPattern::Any)
     }
 
     pub fn lookup<'a>(&'a self, port: u16, name: Option<&'a HostName>) -> Option<Match<'a>> {

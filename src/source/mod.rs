@@ -60,7 +60,10 @@ impl Sources {
             kubernetes.follow_namespaces(&namespaces);
         }
         match &self.consul {
-            Some(_) if self.consul_settings.url.is_none() && consul_services.is_empty() => self.consul = None,
+            Some(_) if self.consul_settings.url.is_none() && consul_services.is_empty() => {
+                self.consul = None;
+                self.catalog.routing.directory.consul.pin().clear();
+            }
             Some(consul) => consul.follow(consul_services.into_iter().cloned().collect()),
             None => {}
         }

@@ -87,6 +87,11 @@ pub fn reset_on_close(socket: impl AsFd) {
     _ = sockopt::set_socket_linger(socket, Some(Duration::ZERO));
 }
 
+/// Resets the connection at once, whoever else holds the socket.
+pub fn reset_now(socket: impl AsFd) {
+    _ = rustix::net::connect_unspec(socket);
+}
+
 pub fn local_address(socket: impl AsFd) -> io::Result<SocketAddr> {
     SockRef::from(&socket).local_addr()?.as_socket().ok_or_else(|| io::ErrorKind::InvalidInput.into())
 }

@@ -37,7 +37,8 @@ pub fn parse(received: &[u8]) -> Header {
             // The parser limits a version 1 line only while it is incomplete.
             if received[0] == b'P' && length > 107 { Header::Malformed } else { Header::Complete { length, addresses } }
         }
-        Err(Error::BufferTooShort) => Header::NeedMore,
+        // The parser waits for missing fields even after the end of a version 1 line.
+        Err(Error::BufferTooShort) if !(received.starts_with(b"P") && received.contains(&b'\n')) => Header::NeedMore,
         Err(_) => Header::Malformed,
     }
 }
@@ -89,6 +90,7 @@ mod tests {
     fn other_protocols_are_told_from_broken_headers() {
         assert_eq!(parse(b"PI"), Header::Absent);
         assert_eq!(parse(b"\x16"), Header::Absent);
+        assert_eq!(parse(b"PROXY TCP4 nonsense\r\n"), Header::Malformed);
         assert_eq!(parse(b"PROXY TCP4 nonsense here\r\n"), Header::Malformed);
         assert_eq!(parse(format!("PROXY UNKNOWN {}\r\n", "x".repeat(100)).as_bytes()), Header::Malformed);
         assert_eq!(parse(b"PROXY UNKNOWN\r\n"), Header::Complete { length: 15, addresses: None });

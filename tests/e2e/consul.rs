@@ -164,7 +164,8 @@ fn a_thousand_services_stay_within_the_agents_connection_limit_and_each_is_follo
         let register =
             |id: usize, backend| consul.register(&format!("s{id}"), backend, &[&format!("snigate.host=s{id}.example")]);
         (0..1000).for_each(|id| register(id, &first));
-        let gateway = consul.launch().start();
+        let mut gateway = consul.launch().args("--take-over").start();
+        crate::take_over::upgrade(&mut gateway);
         assert_eq!(gateway.metric("snigate_routes source=consul"), 1000);
 
         for id in [0, 500, 999] {
@@ -175,7 +176,7 @@ fn a_thousand_services_stay_within_the_agents_connection_limit_and_each_is_follo
             consul.set_check(&format!("s{id}"), "fail");
             gateway.comes_to_reach(&name, "refused");
             eprintln!("s{id}: moved in {took:?}, failed in {:?}", began.elapsed() - took);
-            assert!((1..200).contains(&connections_to_the_agent()));
+            assert!((1..100).contains(&connections_to_the_agent()));
         }
         assert_eq!(gateway.metric("snigate_source_errors_total source=consul"), 0);
     });

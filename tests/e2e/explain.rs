@@ -89,3 +89,11 @@ fn a_draining_gateway_says_so_first() {
     gateway.logged("draining");
     assert_fails(&gateway, "a.example", "gateway", "draining", "ask another");
 }
+
+#[test]
+fn it_tries_every_endpoint_that_a_client_would() {
+    let (dead, live) = ([(); 6].map(|()| refusing()), Certificate::covering(&["a.example"]).serve("127.0.0.1:0"));
+    let near = dead.each_ref().map(|(address, _)| format!("{{address: '{address}', zone: a}}")).join(",");
+    let config = format!("routes: [{{host: a.example, to: [{near}, '{live}']}}]");
+    Launch::new().config(&config).args("--zone=a").start().command("explain a.example").success();
+}

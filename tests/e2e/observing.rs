@@ -62,3 +62,15 @@ fn a_clients_text_stays_text_in_the_plain_log() {
     process.wait_until_it_says("bad_hello");
     assert!(!process.output().contains('\x1b') && !process.output().contains("\nINFO forged"));
 }
+
+#[test]
+fn scrapers_that_give_up_leave_no_work_behind() {
+    let routes: String = (0..20_000).map(|id| format!("- {{host: h{id}.example, to: '10.0.0.1:1'}}\n")).collect();
+    let gateway = Gateway::with_config(&format!("routes:\n{routes}"));
+    let threads = gateway.metric("process_threads");
+    for _ in 0..60 {
+        std::io::Write::write_all(&mut client::dial(gateway.admin), b"GET /metrics HTTP/1.1\r\n\r\n").unwrap();
+        assert_eq!(gateway.get("/healthz").0, 200);
+    }
+    assert!(gateway.metric("process_threads") <= threads + 4);
+}

@@ -80,6 +80,27 @@ fn a_plain_listener_lets_the_server_speak_first() {
 }
 
 #[test]
+fn a_route_with_a_port_holds_there_alone_and_a_plain_listener_never_falls_to_the_catch_all() {
+    let [plain, rest] = ["plain", "rest"].map(Backend::named);
+    let gateway = Gateway::with_config(&format!(
+        "listeners:
+  - {{address: '127.0.0.1:0', publicPort: 443}}
+  - {{address: '127.0.0.1:0', publicPort: 6379, host: redis.example}}
+  - {{address: '127.0.0.1:0', publicPort: 25, host: mail.example}}
+routes: [{{host: redis.example, port: 6379, to: '{}'}}, {{host: '*', to: '{}'}}]",
+        plain.address, rest.address
+    ));
+    let reach = |listener: usize| Connection::open(dial(gateway.listeners[listener]), b"").map(|open| open.backend);
+    assert_eq!((gateway.reach("redis.example"), reach(1), reach(2)), ("rest".into(), Some("plain".into()), None));
+    assert_says(gateway.command("explain redis.example").success(), &["on port 6379", "plain TCP"]);
+    assert_says(gateway.command("explain other.example").out, &["* on port 443"]);
+
+    let (status, said) = Launch::new().config("routes: [{host: a.example, port: 1, to: '10.0.0.1:1'}]").fail();
+    assert_eq!(status, 2);
+    assert_says(said, &["config.yaml:1", "no listener has the `port`"]);
+}
+
+#[test]
 fn with_source_ip_every_gateway_agrees_and_only_a_lost_endpoints_clients_move() {
     let backends = ["a", "b", "c"].map(Backend::named);
     let config = |backends: &[&Backend]| {

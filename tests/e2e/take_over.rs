@@ -195,6 +195,7 @@ fn the_upgrade_command_starts_the_successor_and_tells_systemd() {
     };
     let mut old = launch
         .clone()
+        .args("--instance=node")
         .env("NOTIFY_SOCKET", launch.path("notify"))
         .config("")
         .route("a.example", backend.address)
@@ -210,4 +211,5 @@ fn the_upgrade_command_starts_the_successor_and_tells_systemd() {
     let (exit, is_alive) = (old.process.wait(), connection.is_alive());
     kill_process(Pid::from_raw(pid as i32).unwrap(), Signal::KILL).unwrap();
     assert_eq!((exit, is_alive), (Some(0), true));
+    assert!(!launch.path("control.retired").exists(), "the next upgrade would stand by");
 }

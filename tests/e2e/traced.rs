@@ -5,11 +5,15 @@
 
 use rustix::process::Signal;
 
-use crate::{rig::*, take_over::upgrade};
+use crate::{
+    rig::{client::read_rest, *},
+    take_over::upgrade,
+};
 
 const CONNECTIONS: usize = 250;
 const BATCH: usize = 120;
 const OFFERS: usize = 5;
+const SLOWLY: &str = "strace -D -f -qq -o /dev/null -e trace=sendmsg -e inject=sendmsg:delay_enter=200ms";
 
 struct Scene {
     old: Gateway,
@@ -20,7 +24,7 @@ struct Scene {
 impl Scene {
     fn new() -> Self {
         let backend = Backend::named("b");
-        let old = Launch::new().args("--take-over --workers=1").route("a.example", backend.address).start();
+        let old = Launch::new().config("").args("--take-over --workers=1").route("a.example", backend.address).start();
         Self { open: (0..CONNECTIONS).map(|_| old.connect("a.example")).collect(), old, _backend: backend }
     }
 
@@ -102,10 +106,30 @@ fn stopped_at_any_step_it_holds_up_only_what_was_committed_and_loses_nothing() {
 #[test]
 fn a_sigterm_lets_a_running_transfer_finish() {
     let mut scene = Scene::new();
-    let slowly = "strace -D -f -qq -o /dev/null -e trace=sendmsg -e inject=sendmsg:delay_enter=200ms";
-    let _new = scene.old.launch.clone().under(slowly).spawn();
+    let _new = scene.old.launch.clone().under(SLOWLY).spawn();
     scene.old.logged("handing over");
     scene.old.process.signal(Signal::TERM);
     assert_eq!((scene.old.process.wait(), scene.survivors()), (Some(0), CONNECTIONS));
     assert_eq!(scene.old.logged("handed over")["connections"], CONNECTIONS);
+}
+
+#[test]
+fn no_newcomer_slips_past_a_cap_during_the_transfer() {
+    let mut scene = Scene::new();
+    scene.old.reload(&format!("defaults: {{maxConnections: {CONNECTIONS}}}"));
+    let _new = scene.old.launch.clone().under(SLOWLY).spawn();
+    scene.old.logged("handing over");
+    eventually("the old process has left", || {
+        assert_eq!(scene.old.reach("a.example"), "refused");
+        scene.old.process.exit().is_some()
+    });
+}
+
+#[test]
+fn a_close_reaches_the_client_while_a_hung_successor_holds_its_socket() {
+    let scene = Scene::new();
+    let _new = scene.successor("STOP", before_reading(1));
+    scene.old.logged("the take-over failed");
+    scene.old.command("close --all").success();
+    assert!(scene.open.iter().all(|connection| read_rest(&connection.stream) == (vec![], None)));
 }

@@ -79,7 +79,8 @@ impl Gateway {
         let parts = Parts::start(&options).await?;
         let mut socket =
             options.control.as_deref().map(control::Socket::prepare).transpose().map_err(Failure::Usage)?;
-        let Some(Inheritance { sockets, farewell }) = obtain_sockets(&options, &parts, &mut signals).await? else {
+        let Some(Inheritance { sockets, farewell }) = obtain_sockets(&options, &identity, &parts, &mut signals).await?
+        else {
             return Ok(None);
         };
         admin::serve(&sockets.admin, parts.proxy.clone(), parts.lifecycle.clone())?;
@@ -149,6 +150,7 @@ impl Gateway {
 
 async fn obtain_sockets(
     options: &Options,
+    identity: &Identity,
     parts: &Parts,
     signals: &mut StopSignals,
 ) -> Result<Option<Inheritance>, Failure> {
@@ -169,7 +171,7 @@ async fn obtain_sockets(
         return Ok(None);
     }
     let heir =
-        Heir { control, group: options.group.clone(), proxy: parts.proxy.clone(), listeners, admin: options.admin };
+        Heir { control, identity: identity.clone(), proxy: parts.proxy.clone(), listeners, admin: options.admin };
     let error = match spawn_blocking(move || heir.take_over()).await? {
         Ok(inheritance) => return Ok(Some(inheritance)),
         Err(error) => error,
@@ -209,7 +211,7 @@ async fn live(parts: &Parts, sockets: &RefCell<Sockets>, signals: &mut StopSigna
 async fn hand_over(
     parts: &Parts,
     sockets: &Sockets,
-    Successor { stream, pid, turn }: Successor,
+    Successor { stream, pid, instance, turn }: Successor,
     retirement: Option<&(PathBuf, String)>,
 ) -> bool {
     info!(pid, connections = parts.proxy.connection_count(), "handing over");
@@ -228,6 +230,8 @@ async fn hand_over(
         return false;
     }
     turn.forget();
+    // The successor that `snigate upgrade` starts carries on under our name.
+    let retirement = retirement.filter(|(_, ours)| Some(ours) != instance.as_ref());
     if let Some(Err(error)) = retirement.map(|(control, instance)| handover::record_retirement(control, instance)) {
         warn!(%error, "cannot record the hand-over; if this instance is restarted, it will take the connections back");
     }

@@ -19,12 +19,13 @@ use crate::{
 
 const HANDSHAKE_TIMEOUT: Duration = Duration::from_secs(5);
 const LONGEST_DIAL: Duration = Duration::from_secs(10);
-const ENDPOINTS_TRIED: usize = 3;
+/// No further endpoint is tried after this long.
+const PATIENCE: Duration = Duration::from_secs(15);
 
 /// Tries endpoints in the order that a client's connection would. Without a name, the route is plain TCP.
 pub(super) async fn connect(candidates: &[Candidate], policy: &Policy, name: Option<&HostName>, steps: &mut Steps) {
-    let tried = &candidates[..candidates.len().min(ENDPOINTS_TRIED)];
-    for (index, Candidate { address, .. }) in tried.iter().enumerate() {
+    let deadline = Instant::now() + PATIENCE;
+    for (index, Candidate { address, .. }) in candidates.iter().enumerate() {
         let began = Instant::now();
         match dial(*address, policy).await {
             Ok(stream) => {
@@ -34,10 +35,10 @@ pub(super) async fn connect(candidates: &[Candidate], policy: &Policy, name: Opt
                     None => steps.skip("tls", "the listener for this name is plain TCP"),
                 };
             }
-            Err(error) => {
-                let status = if index + 1 == tried.len() { Status::Failed } else { Status::Warning };
-                steps.report("connect", status, &format!("{address}: {error}"));
+            Err(error) if index + 1 == candidates.len() || Instant::now() > deadline => {
+                return steps.report("connect", Status::Failed, &format!("{address}: {error}"));
             }
+            Err(error) => steps.report("connect", Status::Warning, &format!("{address}: {error}")),
         }
     }
 }

@@ -23,12 +23,21 @@ const ENDPOINTS_SHOWN: usize = 8;
 pub(super) async fn walk(control: &Control, name: &HostName, query: &Query, steps: &mut Steps) {
     let routing = &control.proxy.routing;
     let table = routing.table.load_full();
-    let mut ports = table.ports().filter(|port| query.port.is_none_or(|wanted| wanted == *port));
-    let Some((port, found)) = ports.find_map(|port| Some((port, table.lookup(port, Some(name))?))) else {
-        return no_route(routing, &table, name, query.port, steps);
+    let config = control.catalog.config();
+    let mut listeners: Vec<_> =
+        config.listeners.iter().filter(|listener| listener.host.as_ref().is_none_or(|host| host == name)).collect();
+    // A plain listener was made for this very name, so it is the likelier one to be asked about.
+    listeners.sort_by_key(|listener| (listener.host.is_none(), listener.public_port));
+    let mut routed =
+        listeners.into_iter().filter_map(|listener| Some((listener, table.lookup_on(listener, Some(name))?)));
+    let other_port = routed.clone().next().map(|(listener, _)| listener.public_port);
+    let Some((listener, found)) =
+        routed.find(|(listener, _)| query.port.is_none_or(|port| port == listener.public_port))
+    else {
+        return no_route(routing, &table, name, query.port.zip(other_port), steps);
     };
     let (claim, policy) = (&found.route.claim, &found.route.policy);
-    steps.ok("route", format!("{} on port {port}, from {}", claim.host, claim.origin));
+    steps.ok("route", format!("{} on port {}, from {}", claim.host, listener.public_port, claim.origin));
     // A route that was stripped of its backends has its real cause among these.
     let was_withheld =
         rejections(&table, name, if claim.backends.is_empty() { Status::Failed } else { Status::Warning }, steps)
@@ -61,11 +70,7 @@ pub(super) async fn walk(control: &Control, name: &HostName, query: &Query, step
         );
     }
 
-    let config = control.catalog.config();
-    let is_plain = config.listeners.iter().any(|listener| {
-        listener.host.as_ref() == Some(name) && query.port.is_none_or(|port| port == listener.public_port)
-    });
-    probe::connect(&candidates, policy, (!is_plain).then_some(name), steps).await;
+    probe::connect(&candidates, policy, listener.host.is_none().then_some(name), steps).await;
 }
 
 async fn resolve(routing: &Routing, found: &Match<'_>) -> Resolved {
@@ -89,13 +94,12 @@ fn rejections(table: &Table, name: &HostName, status: Status, steps: &mut Steps)
     steps.0.len() > before
 }
 
-fn no_route(routing: &Routing, table: &Table, name: &HostName, port: Option<u16>, steps: &mut Steps) {
+/// `wrong_port` is the port that was asked about, and one where the name has a route.
+fn no_route(routing: &Routing, table: &Table, name: &HostName, wrong_port: Option<(u16, u16)>, steps: &mut Steps) {
     if rejections(table, name, Status::Failed, steps) {
         return;
     }
-    if let Some(port) = port
-        && let Some(other) = table.ports().find(|other| table.lookup(*other, Some(name)).is_some())
-    {
+    if let Some((port, other)) = wrong_port {
         return steps.fail(
             "route",
             format!("{name} has no route on port {port}"),

@@ -23,6 +23,10 @@ use crate::{
 const CLIENT_LOOKUP_BURST: u32 = 256;
 const CLIENT_LOOKUP_INTERVAL: Duration = Duration::from_millis(50);
 
+/// Only a name that nobody has used for long goes unrefreshed for this long. It is then asked again
+/// before it is used, and its old addresses count only if DNS is away.
+const STALE_AFTER: Duration = Duration::from_secs(60);
+
 /// Addresses, or why there are none.
 pub type Answer = Result<Arc<[IpAddr]>, Arc<str>>;
 
@@ -67,7 +71,7 @@ impl Cache {
         let entries = self.entries.pin();
         let entry = entries.get(name)?;
         entry.last_used.set(now);
-        Some(entry.answer.clone())
+        (now.since(entry.expires) < STALE_AFTER).then(|| entry.answer.clone())
     }
 
     /// Calls `done` once the cache has an answer. False if clients have caused too many lookups.

@@ -18,7 +18,9 @@ use crate::{
 };
 
 const MAX_CLIENT_NAMES: usize = 4096;
-const FORGET_UNUSED_AFTER: Duration = Duration::from_secs(600);
+const REFRESH_UNUSED_FOR: Duration = Duration::from_secs(600);
+/// Connections live for days, so a name may go unused that long and still be wanted in an outage of DNS.
+const REMEMBER_UNUSED_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
 const RETRY_AFTER: Duration = Duration::from_secs(2);
 /// Each lookup holds descriptors. Names from the config have their own share, which clients cannot use up.
 const CONCURRENT_LOOKUPS: usize = 8;
@@ -55,7 +57,7 @@ impl Refresher {
                     if outdated {
                         resolver = Arc::new(Resolver::from_system());
                     }
-                    for question in self.sweep(outdated) {
+                    for question in self.sweep(outdated, Tick::now()) {
                         self.look_up(question, false, &resolver);
                     }
                 }
@@ -103,8 +105,7 @@ impl Refresher {
     }
 
     /// Forgets what is not needed, and returns the names to ask again.
-    fn sweep(&self, all: bool) -> Vec<Question> {
-        let now = Tick::now();
+    fn sweep(&self, all: bool, now: Tick) -> Vec<Question> {
         let entries = self.entries.pin();
         let mut uses: Vec<Tick> =
             entries.values().filter(|entry| entry.from_client).map(|entry| entry.last_used.get()).collect();
@@ -114,9 +115,30 @@ impl Refresher {
             let last_used = entry.last_used.get();
             let is_dead_end = entry.answer.is_err() && entry.expires <= now;
             let is_surplus = is_dead_end || crowded_out.is_some_and(|cutoff| last_used < cutoff);
-            now.since(last_used) < FORGET_UNUSED_AFTER && !(entry.from_client && is_surplus)
+            let kept_for = if entry.answer.is_ok() { REMEMBER_UNUSED_FOR } else { REFRESH_UNUSED_FOR };
+            now.since(last_used) < kept_for && !(entry.from_client && is_surplus)
         });
-        let due = entries.iter().filter(|(_, entry)| all || entry.expires <= now);
+        let in_use = entries.iter().filter(|(_, entry)| now.since(entry.last_used.get()) < REFRESH_UNUSED_FOR);
+        let due = in_use.filter(|(_, entry)| all || entry.expires <= now);
         due.map(|(name, entry)| Question { name: name.clone(), from_client: entry.from_client }).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::{super::Cache, *};
+
+    #[test]
+    fn a_name_that_was_long_unused_is_asked_again_and_still_outlasts_its_server() {
+        let (cache, mut refresher) = Cache::new();
+        let question = Question { name: HostName::parse("b0.internal").unwrap(), from_client: true };
+        let addresses = vec![[10, 0, 0, 1].into()];
+        refresher.store(question.clone(), Ok(Found { addresses: addresses.clone(), lifetime: RETRY_AFTER }));
+
+        let next_day = Tick::now() + Duration::from_secs(24 * 3600);
+        assert_eq!(refresher.sweep(false, next_day), []);
+        assert_eq!(cache.get("b0.internal", next_day), None);
+        refresher.store(question, Err(Failure::Unanswered("it timed out".into())));
+        assert_eq!(cache.get("b0.internal", Tick::now()), Some(Ok(addresses.into())));
     }
 }

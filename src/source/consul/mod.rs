@@ -15,6 +15,7 @@ use std::{
 
 use tokio::sync::{Notify, Semaphore, mpsc};
 use tokio_util::task::AbortOnDropHandle;
+use tracing::warn;
 
 use self::{
     client::Client,
@@ -29,6 +30,9 @@ use crate::{
     route::directory::{Condition, Endpoint},
     target::Target,
 };
+
+/// With the other queries, the two processes of a take-over stay within the agent's 200 connections.
+const MAX_BLOCKING_QUERIES: usize = 64;
 
 #[derive(Debug)]
 pub struct Settings {
@@ -53,7 +57,9 @@ impl Consul {
             client: Client::new(settings.url.as_deref(), reading)?,
             reports: reports.clone(),
             routing: catalog.routing.clone(),
-            blocking_turns: Arc::new(Semaphore::new(settings.connections.saturating_sub(2 * reading).min(128))),
+            blocking_turns: Arc::new(Semaphore::new(
+                settings.connections.saturating_sub(2 * reading).min(MAX_BLOCKING_QUERIES),
+            )),
             reading_turns: Arc::new(Semaphore::new(reading)),
         };
         let tracker = Tracker {
@@ -105,6 +111,8 @@ struct Followed {
     /// `None` before the first answer.
     instances: Option<Vec<Instance>>,
     failed: bool,
+    /// Of the oldest instance that it has had, so that a redeploy does not make the service younger.
+    created: i64,
     claims: Claims,
     nudge: Arc<Notify>,
     _query: AbortOnDropHandle<()>,
@@ -141,6 +149,12 @@ impl Tracker {
             }
             Report::Services(answer) => {
                 let Some(services) = self.unless_failed("services", answer) else { return false };
+                // Consul leaves out what a token may not read, and otherwise lists at least itself.
+                if services.is_empty() && self.services.as_ref() != Some(&services) {
+                    warn!(
+                        "Consul shows no service at all; set CONSUL_HTTP_TOKEN to a token with service:read and node:read"
+                    );
+                }
                 self.services = Some(services);
                 self.choose_services();
                 // The answer does not tell which service changed.
@@ -190,7 +204,8 @@ impl Tracker {
         if followed.instances.as_ref() == Some(&instances) {
             return false;
         }
-        let (endpoints, claims) = interpret(name, &instances, self.tag_group.as_deref());
+        followed.created = instances.iter().fold(followed.created, |oldest, instance| oldest.min(instance.created));
+        let (endpoints, claims) = interpret(name, followed.created, &instances, self.tag_group.as_deref());
         self.catalog.routing.directory.consul.pin().insert(name.to_lowercase().into(), endpoints);
         followed.instances = Some(instances);
         std::mem::replace(&mut followed.claims, claims) != followed.claims
@@ -214,7 +229,14 @@ impl Tracker {
             self.followed.entry(name.clone()).or_insert_with(|| {
                 let nudge = Arc::<Notify>::default();
                 let query = spawn(self.queries.clone().follow_service(name.clone(), nudge.clone()));
-                Followed { instances: None, failed: false, claims: Claims::default(), nudge, _query: query }
+                Followed {
+                    instances: None,
+                    failed: false,
+                    created: i64::MAX,
+                    claims: Claims::default(),
+                    nudge,
+                    _query: query,
+                }
             });
         }
         if self.checks_query.is_none() && self.followed.len() > self.queries.blocking_turns.available_permits() {
@@ -234,21 +256,18 @@ impl Tracker {
 
 /// A failing instance keeps its claim, so that its name does not pass to another service.
 /// `instances` come oldest first, and the first to ask for a host gives it its policy.
-fn interpret(name: &str, instances: &[Instance], tag_group: Option<&str>) -> (Vec<Endpoint>, Claims) {
+fn interpret(name: &str, created: i64, instances: &[Instance], tag_group: Option<&str>) -> (Vec<Endpoint>, Claims) {
     let (mut endpoints, mut claims) = (Vec::new(), Claims::default());
-    let mut origin = None;
+    let origin = Arc::new(Origin {
+        source: Source::Consul,
+        created,
+        namespace: Box::default(),
+        name: name.to_lowercase().into(),
+        kind: "Consul service",
+    });
     for instance in instances {
         let wishes = tag_group.map(|group| tags::read(&instance.tags, instance.port, group)).unwrap_or_default();
         let names: Vec<Box<str>> = wishes.routes.iter().map(|(host, _)| host.to_string().into()).collect();
-        let origin = origin.get_or_insert_with(|| {
-            Arc::new(Origin {
-                source: Source::Consul,
-                created: instance.created,
-                namespace: Box::default(),
-                name: name.to_lowercase().into(),
-                kind: "Consul service",
-            })
-        });
         for (host, rules) in wishes.routes {
             if !claims.claims.iter().any(|claim| claim.host == host) {
                 let service = Template::parse(name).ok().filter(Template::is_literal);

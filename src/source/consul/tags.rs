@@ -1,6 +1,6 @@
 //! The routes that one instance's tags ask for: ours, Fabio's and Traefik's.
 //!
-//! Another proxy's route is taken only if it can be served as narrowly as it was there.
+//! Another proxy's route is not taken if it has an access rule that we cannot follow. Its port is ignored.
 
 use crate::{
     config::parse_host,

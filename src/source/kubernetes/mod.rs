@@ -168,9 +168,10 @@ async fn keep_translating(context: Arc<Context>, published: Sender<Arc<Translati
     while context.cluster.lock().unlisted > 0 {
         context.objects_changed.notified().await;
     }
+    let mut configs = context.catalog.changes();
     loop {
-        let began = Instant::now();
-        let (claims, translation) = translate(&context.cluster.lock(), &context.settings, &context.catalog.config());
+        let (began, config) = (Instant::now(), context.catalog.config());
+        let (claims, translation) = translate(&context.cluster.lock(), &context.settings, &config);
         context.catalog.set_claims(Source::Kubernetes, claims);
         for notice in translation.notices.difference(&published.borrow().notices) {
             warn!(
@@ -183,6 +184,9 @@ async fn keep_translating(context: Arc<Context>, published: Sender<Arc<Translati
         published.send_replace(Arc::new(translation));
         check.pass();
         tokio::time::sleep(began.elapsed().min(LONGEST_REST)).await;
-        context.objects_changed.notified().await;
+        tokio::select! {
+            () = context.objects_changed.notified() => {}
+            Ok(_) = configs.wait_for(|newer| newer.owners != config.owners) => {}
+        }
     }
 }

@@ -37,7 +37,7 @@ const WATCH_SECONDS: std::ops::Range<u64> = 25..35;
 /// The server ends each watch on time; one that lasts this much longer is dead.
 const WATCH_OVERDUE: Duration = Duration::from_secs(10);
 const LOOK_FOR_CRD_EVERY: Duration = Duration::from_secs(10);
-/// A restarting API server denies CRDs and permissions for a moment, before it has loaded them.
+/// A restarting API server denies its CRDs for a moment, before it has loaded them.
 const BELIEVE_LOSS_AFTER: Duration = Duration::from_secs(10);
 const MAX_EVENT_BYTES: usize = 16 << 20;
 
@@ -112,7 +112,10 @@ impl Watch {
                 (ApiError::NotFound, _) => {
                     self.do_without::<K>("its CRD is not installed; it is used as soon as it is", false).await
                 }
-                (ApiError::Forbidden(rule), Some(loss)) => {
+                // A right that is taken away later is a failure like any other, and costs no route.
+                (ApiError::Forbidden(rule), Some(loss))
+                    if matches!(self.presence, Presence::Unknown | Presence::Absent) =>
+                {
                     self.do_without::<K>(&format!("{loss}; to change that, {rule}"), true).await
                 }
                 (ApiError::Gone, _) => {}

@@ -41,6 +41,7 @@ impl Certificate {
     }
 
     /// Completes each client's handshake, and hangs up.
+    #[expect(deprecated, reason = "ring is the one provider that is built")]
     pub fn serve(&self, address: &str) -> SocketAddr {
         let chain = vec![CertificateDer::from_pem_file(&self.path).unwrap()];
         let key = PrivateKeyDer::from_pem_file(&self.key_path).unwrap();

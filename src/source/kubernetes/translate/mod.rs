@@ -6,8 +6,6 @@ pub mod gateway;
 mod ingress;
 mod service;
 mod strimzi;
-#[cfg(test)]
-mod tests;
 pub mod tls_route;
 
 use std::{
@@ -78,6 +76,7 @@ pub fn translate(cluster: &Cluster, settings: &Settings, config: &Config) -> (Cl
     let mut translator = Translator {
         cluster,
         settings,
+        config,
         tls_ports,
         no_rules: Arc::default(),
         claims: Claims::default(),
@@ -103,6 +102,7 @@ pub fn translate(cluster: &Cluster, settings: &Settings, config: &Config) -> (Cl
 struct Translator<'a> {
     cluster: &'a Cluster,
     settings: &'a Settings,
+    config: &'a Config,
     /// The public ports of the listeners that read a hello.
     tls_ports: BTreeSet<u16>,
     no_rules: Arc<Rules>,

@@ -32,16 +32,13 @@ impl Translator<'_> {
             self.reject(&origin, "", "the annotation snigate.io/host is empty; list the Service's hosts in it".into());
         }
         for text in list_items(hosts) {
-            match (self.host(&origin, text), &port) {
-                (Some(host), Ok(port)) => {
-                    let backend = Backend::of(Target::service(&meta.namespace, &meta.name, port.clone()));
-                    self.claim(Claim::new(host, vec![backend], rules.clone(), origin.clone()));
-                }
-                (Some(host), Err(why)) => {
-                    self.reject(&origin, &host.to_string(), format!("{host} is not served: {why}"))
-                }
-                (None, _) => {}
+            let Some(host) = self.host(&origin, text) else { continue };
+            if let Err(why) = &port {
+                self.reject(&origin, &host.to_string(), format!("{host} is not served: {why}"));
             }
+            // It keeps the name even so, or a mistake would hand its clients to another team.
+            let target = port.clone().ok().and_then(|port| Target::service(&meta.namespace, &meta.name, port));
+            self.claim(Claim::new(host, vec![Backend::of(target)], rules.clone(), origin.clone()));
         }
     }
 }

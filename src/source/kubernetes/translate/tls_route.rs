@@ -1,6 +1,6 @@
 //! Attaches TLSRoutes to the listeners of our Gateways, as the Gateway API lays down.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{cmp::Reverse, collections::HashMap, sync::Arc};
 
 use super::{
     Translator, Unmet,
@@ -8,7 +8,7 @@ use super::{
     locate, unmet,
 };
 use crate::{
-    claim::{Backend, Claim, Origin},
+    claim::{Backend, Cause, Claim, Origin, Rejection},
     host::HostPattern,
     source::kubernetes::objects::gateway::{BackendRef, CONTROLLER, GROUP, ParentRef, TlsRoute},
     target::{ServicePort, Target},
@@ -71,32 +71,55 @@ impl Translator<'_> {
             }
         }
 
-        // Where a listener narrows two hostnames to the same host, the more specific one has it.
+        self.claim_attached_hosts(&views);
+        self.out.routes = views.into_iter().map(|(view, _)| locate(store, &view.route.clone(), view)).collect();
+    }
+
+    /// Where a listener narrows two hostnames to the same host, the more specific one has it.
+    fn claim_attached_hosts(&mut self, routes: &[(RouteView, Vec<Backend>)]) {
+        let config = self.config;
+        let attachments = || {
+            routes
+                .iter()
+                .flat_map(|(view, backends)| view.attachments().map(move |attached| (view, backends, attached)))
+        };
+        // One that `claims` forbids must not push the owner out. The catalog turns it away.
+        let is_allowed = |view: &RouteView, host| config.rule_against(&view.origin, host).is_none();
         let mut best = HashMap::new();
-        for (gateway, attachment) in views.iter().flat_map(|(view, _)| view.attachments()) {
-            let so_far = best.entry((gateway, attachment.listener, &attachment.host)).or_default();
-            *so_far = attachment.specificity.max(*so_far);
-        }
-        for (view, backends) in &views {
-            for (gateway, Attachment { listener, port, host, specificity }) in view.attachments() {
-                if best[&(gateway, *listener, host)] == *specificity {
-                    let GatewayView { rules, listeners, .. } = &self.out.gateways[gateway].1;
-                    let except = listeners[*listener]
-                        .narrower
-                        .iter()
-                        .filter(|narrower| host.covers(narrower))
-                        .cloned()
-                        .collect();
-                    let rules = self.rules(&view.origin, view.route.metadata.settings(), &[], Some(&rules.clone()));
-                    self.claim(Claim {
-                        except,
-                        port: Some(*port),
-                        ..Claim::new(host.clone(), backends.clone(), rules, view.origin.clone())
-                    });
+        for (view, backends, (gateway, Attachment { listener, host, specificity, .. })) in attachments() {
+            if is_allowed(view, host) {
+                let rank = (Reverse(*specificity), &view.origin);
+                let so_far = best.entry((gateway, *listener, host)).or_insert((rank, backends));
+                if rank < so_far.0 {
+                    *so_far = (rank, backends);
                 }
             }
         }
-        self.out.routes = views.into_iter().map(|(view, _)| locate(store, &view.route.clone(), view)).collect();
+        for (view, backends, (gateway, Attachment { listener, port, host, specificity })) in attachments() {
+            if let Some(&((Reverse(greatest), winner), theirs)) = best.get(&(gateway, *listener, host))
+                && greatest > *specificity
+                && theirs != backends
+                && is_allowed(view, host)
+            {
+                let cause = Cause::Conflict { winner: winner.clone() };
+                self.claims.invalid.push(Rejection {
+                    origin: view.origin.clone(),
+                    host: host.to_string(),
+                    port: Some(*port),
+                    cause,
+                });
+                continue;
+            }
+            let GatewayView { rules, listeners, .. } = &self.out.gateways[gateway].1;
+            let except =
+                listeners[*listener].narrower.iter().filter(|narrower| host.covers(narrower)).cloned().collect();
+            let rules = self.rules(&view.origin, view.route.metadata.settings(), &[], Some(&rules.clone()));
+            self.claim(Claim {
+                except,
+                port: Some(*port),
+                ..Claim::new(host.clone(), backends.clone(), rules, view.origin.clone())
+            });
+        }
     }
 
     fn parent(&self, route: &TlsRoute, parent: &ParentRef) -> Parent {
