@@ -2,6 +2,7 @@
 
 use std::{
     env, fs,
+    net::TcpStream,
     path::{Path, PathBuf},
     process::Command,
 };
@@ -28,7 +29,7 @@ pub struct Cluster {
 fn start_api_server(directory: &Path) -> Process {
     let flags = "--etcd-servers=http://127.0.0.1:2379 --cert-dir=. --secure-port=6443 --bind-address=127.0.0.1 \
         --advertise-address=127.0.0.1 --endpoint-reconciler-type=none --authorization-mode=RBAC \
-        --token-auth-file=tokens.csv --service-cluster-ip-range=10.96.0.0/16 --service-account-key-file=sa.key \
+        --token-auth-file=tokens.csv --service-cluster-ip-range=10.96.0.0/16 --service-account-key-file=sa.pub \
         --service-account-signing-key-file=sa.key --service-account-issuer=https://kubernetes.default.svc \
         --disable-admission-plugins=ServiceAccount --audit-policy-file=audit.yaml --audit-log-path=audit.log";
     Process::start(command(&format!("kube-apiserver {flags}")).current_dir(directory))
@@ -38,15 +39,16 @@ impl Cluster {
     /// With these namespaces.
     pub fn start(namespaces: &str) -> Self {
         let directory = tempfile::tempdir().unwrap().keep();
-        let audit = "{apiVersion: audit.k8s.io/v1, kind: Policy, omitStages: [ResponseStarted, ResponseComplete], \
+        let audit = "---\n{apiVersion: audit.k8s.io/v1, kind: Policy, omitStages: [ResponseStarted, ResponseComplete], \
             rules: [{level: None, users: [admin, 'system:apiserver']}, {level: Metadata}]}";
         let tokens = "admin,admin,admin,system:masters\ngateway,gateway,gateway,system:masters\n";
-        let key = rcgen::KeyPair::generate().unwrap().serialize_pem();
-        for (name, text) in [("audit.yaml", audit), ("tokens.csv", tokens), ("sa.key", &key)] {
+        let pair = rcgen::KeyPair::generate().unwrap();
+        let (private, public) = (pair.serialize_pem(), pair.public_key_pem());
+        for (name, text) in [("audit.yaml", audit), ("tokens.csv", tokens), ("sa.key", &private), ("sa.pub", &public)] {
             fs::write(directory.join(name), text).unwrap();
         }
         let etcd = Process::start(command("etcd --data-dir=etcd").current_dir(&directory));
-        let cluster = Self { api_server: start_api_server(&directory), directory, _etcd: etcd };
+        let mut cluster = Self { api_server: start_api_server(&directory), directory, _etcd: etcd };
         cluster.wait_until_ready();
         cluster.apply_all(
             namespaces
@@ -62,8 +64,12 @@ impl Cluster {
         self.wait_until_ready();
     }
 
-    fn wait_until_ready(&self) {
-        eventually("the API server is ready", || run(&mut self.as_admin("kubectl get --raw /readyz")).status == 0);
+    fn wait_until_ready(&mut self) {
+        eventually("the API server is ready", || {
+            assert_eq!(self.api_server.exit(), None);
+            TcpStream::connect("127.0.0.1:6443").is_ok()
+                && run(&mut self.as_admin("kubectl get --raw /readyz")).status == 0
+        });
     }
 
     pub fn kubeconfig(&self, token: &str) -> PathBuf {

@@ -1,6 +1,6 @@
 //! Runs a test in a network of its own, where it has every port, its own names, and pod addresses.
 
-use std::{env, fs, io::Write, process::Command, thread};
+use std::{env, fs, io::Write, path::Path, process::Command, thread};
 
 use super::{process::command, run};
 
@@ -14,25 +14,35 @@ exec "$@""#;
 
 /// Starts the calling test again, in new namespaces. Whatever it leaves running ends with them.
 pub fn isolated(test: impl FnOnce()) {
-    if env::var_os(INSIDE).is_some() {
+    if is_inside() {
         return test();
     }
     let directory = tempfile::tempdir().unwrap();
-    fs::write(directory.path().join("hosts"), "127.0.0.1 localhost\n").unwrap();
-    fs::write(directory.path().join("resolv.conf"), "nameserver 127.0.0.1\n").unwrap();
-    let inside = run(command("unshare --map-root-user --net --mount --pid --fork --kill-child --mount-proc")
-        .args(["sh", "-c", SETUP, "sh"])
-        .arg(env::current_exe().unwrap())
-        .args(["--exact", "--include-ignored", "--nocapture", thread::current().name().unwrap()])
-        .envs([(INSIDE, directory.path()), ("TMPDIR", directory.path()), ("HOME", directory.path())])
-        .envs([("no_proxy", "*"), ("NO_PROXY", "*")]));
+    let this_test_alone = ["--exact", "--include-ignored", "--nocapture"];
+    let inside = run(ourselves_inside(directory.path()).args(this_test_alone).arg(thread::current().name().unwrap()));
     assert!(inside.status == 0 && inside.out.contains("1 passed"), "{}\n{}", inside.out, inside.err);
     print!("{}", inside.err);
 }
 
+/// This very program, in new namespaces, with its files in `directory`.
+pub fn ourselves_inside(directory: &Path) -> Command {
+    fs::write(directory.join("hosts"), "127.0.0.1 localhost\n").unwrap();
+    fs::write(directory.join("resolv.conf"), "nameserver 127.0.0.1\n").unwrap();
+    let mut unshare = command("unshare --map-root-user --net --mount --pid --fork --kill-child --mount-proc");
+    unshare.args(["sh", "-c", SETUP, "sh"]).arg(env::current_exe().unwrap());
+    unshare
+        .envs([(INSIDE, directory), ("TMPDIR", directory), ("HOME", directory)])
+        .envs([("no_proxy", "*"), ("NO_PROXY", "*")]);
+    unshare
+}
+
+pub fn is_inside() -> bool {
+    env::var_os(INSIDE).is_some()
+}
+
 #[track_caller]
 fn assert_isolated() {
-    assert!(env::var_os(INSIDE).is_some(), "this would change the machine; wrap the test in `isolated`");
+    assert!(is_inside(), "this would change the machine; wrap the test in `isolated`");
 }
 
 pub fn add_hosts(address: &str, names: &[&str]) {
