@@ -27,21 +27,11 @@ jobs:
           rustup toolchain install "$version" --profile minimal --component clippy,rustfmt
           rustup default "$version"
       - uses: Swatinem/rust-cache@v2
-      - name: Install the servers and clients that the tests run
-        run: |
-          sudo apt-get update
-          sudo apt-get install --yes --no-install-recommends iproute2 haproxy kcat prometheus redis-server shellcheck
-          sudo systemctl stop haproxy prometheus redis-server
       - uses: mamba-org/setup-micromamba@v2
         with:
-          environment-name: tools
-          create-args: -c conda-forge kubernetes-server=1.34 kubernetes-client=1.34 etcd kubernetes-helm consul actionlint
-          cache-environment: true
           init-shell: none
-      - name: Put the tools on PATH
-        run: |
-          echo "$MAMBA_ROOT_PREFIX/envs/tools/bin" >>"$GITHUB_PATH"
-          dirname "$MAMBA_EXE" >>"$GITHUB_PATH"
+      - name: Put micromamba on PATH, for the programs that Debian lacks
+        run: dirname "$MAMBA_EXE" >>"$GITHUB_PATH"
       - name: Allow the user namespaces that the network tests run in
         run: sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
       - run: .ci/run

@@ -86,8 +86,8 @@ fn the_chart_lints_and_the_manifests_are_in_step_with_it() {
 fn two_releases_share_a_bare_cluster_their_pods_are_restricted_and_routes_restart_none() {
     isolated(|| {
         let cluster = restricted_cluster();
-        helm(&cluster, "install snigate snigate -n snigate").success();
-        let internal = "--set=group=internal,kind=Deployment,networkPolicy.enabled=true,nodeLocalService.enabled=true";
+        helm(&cluster, "install snigate snigate -n snigate --set=nodeLocalService.enabled=true").success();
+        let internal = "--set=group=internal,kind=Deployment,networkPolicy.enabled=true";
         helm(&cluster, &format!("install internal snigate -n snigate {internal} --values=values-aws.yaml")).success();
         assert_eq!(cluster.get("ingressclasses")["items"].as_array().unwrap().len(), 2);
         for workload in ["daemonset snigate", "deployment internal-snigate"] {
@@ -103,7 +103,7 @@ fn two_releases_share_a_bare_cluster_their_pods_are_restricted_and_routes_restar
         let before = generation();
         helm(
             &cluster,
-            "upgrade snigate snigate -n snigate --set=config.routes[0].host=a.example,config.routes[0].to=10.0.0.1:1",
+            "upgrade snigate snigate -n snigate --reuse-values --set=config.routes[0].host=a.example,config.routes[0].to=10.0.0.1:1",
         )
         .success();
         assert_says(cluster.get("-n snigate configmap snigate").to_string(), &["a.example"]);

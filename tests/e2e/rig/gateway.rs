@@ -43,9 +43,10 @@ impl Launch {
         self.directory.path().join(name)
     }
 
-    pub fn config(self, yaml: &str) -> Self {
+    pub fn config(mut self, yaml: &str) -> Self {
         let path = self.path("config.yaml");
         fs::write(&path, yaml).unwrap();
+        self.arguments.retain(|given| !given.starts_with("--config"));
         self.args(&format!("--config={}", path.display()))
     }
 
