@@ -22,6 +22,11 @@ impl Handle {
         u64::from(self.generation) << 33 | u64::from(self.place) << 1 | side as u64
     }
 
+    /// Counts up with each new connection of a worker.
+    pub fn serial(self) -> u32 {
+        self.generation
+    }
+
     pub fn from_token(token: u64) -> (Self, Side) {
         (Self { place: (token >> 1) as u32, generation: (token >> 33) as u32 }, Side::BOTH[(token & 1) as usize])
     }

@@ -4,6 +4,7 @@
 //! reach it only by posting jobs, which run between events, so no connection needs a lock.
 
 mod accept;
+mod batching;
 mod closing;
 mod dial;
 mod greeting;
@@ -24,6 +25,7 @@ use std::{
         mpsc,
     },
     thread,
+    time::Duration,
 };
 
 use tokio::sync::oneshot;
@@ -92,7 +94,12 @@ impl Mailbox {
 
 impl Proxy {
     /// Starts the workers. They accept nothing before [`Proxy::accept_on`].
-    pub fn start(routing: Arc<Routing>, limits: Arc<Limits>, journal: Journal) -> io::Result<Arc<Self>> {
+    pub fn start(
+        routing: Arc<Routing>,
+        limits: Arc<Limits>,
+        journal: Journal,
+        batch_window: Duration,
+    ) -> io::Result<Arc<Self>> {
         let (mut mailboxes, mut inboxes) = (Vec::new(), Vec::new());
         for _ in 0..limits.budget.workers {
             let (jobs, inbox) = mpsc::channel();
@@ -104,7 +111,7 @@ impl Proxy {
         let proxy = Arc::new(Self { routing, limits, journal, mailboxes: mailboxes.into(), pending_hellos: 0.into() });
         for (index, (inbox, poller)) in inboxes.into_iter().enumerate() {
             let proxy = proxy.clone();
-            let run = move || Worker::new(index, proxy, poller).run(&inbox);
+            let run = move || Worker::new(index, proxy, poller, batch_window).run(&inbox);
             thread::Builder::new().name(format!("{WORKER_THREAD_PREFIX}{index}")).spawn(run)?;
         }
         Ok(proxy)

@@ -4,12 +4,13 @@ use std::{
     collections::VecDeque,
     net::SocketAddr,
     sync::{Arc, atomic::Ordering::Relaxed, mpsc::Receiver},
+    thread,
     time::Duration,
 };
 
 use super::{
-    Job, Mailbox, Proxy, accept::Acceptor, dial::Dial, greeting::Greeting, pacing::Gates, pending::Pending,
-    session::Session,
+    Job, Mailbox, Proxy, accept::Acceptor, batching::Batching, dial::Dial, greeting::Greeting, pacing::Gates,
+    pending::Pending, session::Session,
 };
 use crate::{
     clock::Tick,
@@ -19,7 +20,10 @@ use crate::{
     outcome::{Reason, Refusal},
     relay::Tools,
     route::{RouteFigures, Side},
-    sys::poll::{EventFlags, Poller},
+    sys::{
+        self,
+        poll::{EventFlags, Poller},
+    },
 };
 
 pub const BELL_TOKEN: u64 = u64::MAX;
@@ -58,13 +62,14 @@ pub struct Worker {
     pub acceptor: Acceptor,
     pub pending: Pending,
     pub gates: Gates,
+    batching: Batching,
     pub tools: Tools,
     /// While draining, when the last connection must be gone.
     pub drain_ends: Option<Tick>,
 }
 
 impl Worker {
-    pub fn new(index: usize, proxy: Arc<Proxy>, poller: Poller) -> Self {
+    pub fn new(index: usize, proxy: Arc<Proxy>, poller: Poller, batch_window: Duration) -> Self {
         let budget = proxy.limits.budget;
         Self {
             index,
@@ -76,6 +81,7 @@ impl Worker {
             acceptor: Acceptor::new(),
             pending: Pending::default(),
             gates: Gates::new(budget.workers),
+            batching: Batching::new(batch_window),
             tools: Tools::new(budget.pipes_per_worker),
             drain_ends: None,
         }
@@ -83,10 +89,12 @@ impl Worker {
 
     pub fn run(mut self, inbox: &Receiver<Job>) {
         let mut events = Vec::with_capacity(EVENTS_PER_TURN);
+        sys::process::make_sleeps_exact();
         loop {
             let timeout = self.time_to_sleep();
             self.poller.wait(&mut events, timeout);
-            self.now = Tick::now();
+            let began = Tick::now();
+            self.now = began;
             let carried_over = self.runnable.len();
             for event in &events {
                 match event.data.u64() {
@@ -102,6 +110,13 @@ impl Worker {
             for _ in 0..carried_over {
                 let Some(handle) = self.runnable.pop_front() else { break };
                 self.on_turn(handle);
+            }
+            let has_spliced = std::mem::take(&mut self.tools.has_spliced);
+            if self.runnable.is_empty()
+                && events.len() < EVENTS_PER_TURN
+                && let Some(rest) = self.batching.rest_after(began, has_spliced, Tick::now)
+            {
+                thread::sleep(rest);
             }
         }
     }
@@ -119,6 +134,7 @@ impl Worker {
     }
 
     fn on_event(&mut self, (handle, side): (Handle, Side), flags: EventFlags) {
+        self.batching.note_event(handle);
         match self.connections.get(handle) {
             None => {}
             Some(Stage::Relaying(session)) => {

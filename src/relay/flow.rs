@@ -100,9 +100,15 @@ impl Flow {
             Err(error) => return Err(Stop::ReadFailed(error)),
         };
         self.burst = (count == scratch.len()).then_some(count as u32);
-        let sent = self.count_written(socket::send(&*to, &scratch[..count]), to)?;
+        // The end had come before this short read, so it needs no read of its own, and can share a segment with these bytes.
+        let is_last = from.has_ended_in_order() && !from.urgent && count < scratch.len();
+        let result =
+            if is_last { socket::send_last(&*to, &scratch[..count]) } else { socket::send(&*to, &scratch[..count]) };
+        let sent = self.count_written(result, to)?;
         if sent < count {
             self.held = Held::Copied(Bytes::copy_from_slice(&scratch[sent..count]));
+        } else if is_last {
+            return Err(Stop::EndOfStream);
         }
         Ok(count)
     }
@@ -147,6 +153,7 @@ impl Flow {
                     .map_err(|error| if error == Errno::PIPE { Errno::CONNRESET } else { error });
                 let sent = self.count_written(result, to)?;
                 tools.metrics.count_spliced(sent as u64);
+                tools.has_spliced = true;
                 if pooled.pipe.is_empty() {
                     tools.pipes.give_back(pooled);
                 } else {

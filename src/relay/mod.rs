@@ -24,6 +24,8 @@ use crate::{clock::Tick, metrics, outcome::Outcome, route::Side, sys};
 pub struct Tools {
     pub scratch: Box<[u8]>,
     pub pipes: pipes::PipePool,
+    /// Set by each splice, for the worker to clear.
+    pub has_spliced: bool,
     pub metrics: metrics::DataPath,
 }
 
@@ -32,6 +34,7 @@ impl Tools {
         Self {
             scratch: vec![0; SCRATCH_BYTES].into(),
             pipes: pipes::PipePool::new(pipes),
+            has_spliced: false,
             metrics: metrics::DataPath::register(),
         }
     }
@@ -184,7 +187,7 @@ impl Relay {
         self.failure.get_or_insert(Failure { side, kind });
         self.flows[side.other() as usize].abandon();
         let stream = self.stream(side);
-        (stream.readable, stream.hung_up) = (true, true);
+        (stream.readable, stream.hung_up, stream.has_failed) = (true, true, true);
     }
 
     /// Takes the relay apart without a word to either peer.
@@ -204,10 +207,10 @@ impl Relay {
 
     pub fn resume(state: &RelayState, sockets: [OwnedFd; 2], [to_backend, to_client]: [Bytes; 2]) -> Self {
         let flow = |side: usize, held| Flow::holding(held, state.delivered[side], state.finished[side]);
-        Self {
-            streams: sockets.map(Stream::shared),
-            flows: [flow(0, to_backend), flow(1, to_client)],
-            failure: state.failure,
+        let mut streams = sockets.map(Stream::shared);
+        if let Some(failure) = state.failure {
+            streams[failure.side as usize].has_failed = true;
         }
+        Self { streams, flows: [flow(0, to_backend), flow(1, to_client)], failure: state.failure }
     }
 }

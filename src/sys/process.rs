@@ -1,6 +1,6 @@
 //! What the kernel allows this process, and what the process uses.
 
-use std::{fs, os::unix::fs::MetadataExt, path::Path};
+use std::{fs, num::NonZero, os::unix::fs::MetadataExt, path::Path};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -40,6 +40,11 @@ fn memory_limit_under(mount: &Path, membership: &str) -> Option<u64> {
         .filter_map(|file| fs::read_to_string(file).ok()?.trim().parse().ok())
         .filter(|limit| *limit < UNLIMITED)
         .min()
+}
+
+/// By default the kernel may add 50 µs to each sleep of this thread.
+pub fn make_sleeps_exact() {
+    _ = rustix::thread::set_current_timer_slack(NonZero::new(1000));
 }
 
 /// Equal for two processes only if they share a network namespace.

@@ -78,6 +78,11 @@ pub fn send(socket: impl AsFd, bytes: &[u8]) -> Result<usize, Errno> {
     rustix::net::send(socket, bytes, SendFlags::NOSIGNAL)
 }
 
+/// The bytes wait in the kernel for the shutdown or the close that must follow at once.
+pub fn send_last(socket: impl AsFd, bytes: &[u8]) -> Result<usize, Errno> {
+    rustix::net::send(socket, bytes, SendFlags::NOSIGNAL | SendFlags::MORE)
+}
+
 pub fn take_error(socket: impl AsFd) -> Result<(), Errno> {
     sockopt::socket_error(socket)?
 }

@@ -1,6 +1,6 @@
 //! The flags of `snigate run`.
 
-use std::{net::SocketAddr, path::PathBuf, sync::Arc};
+use std::{net::SocketAddr, path::PathBuf, sync::Arc, time::Duration};
 
 use crate::{
     claim::Claim,
@@ -56,6 +56,9 @@ pub struct Options {
     /// Data-path threads [default: the CPUs that the process may use]
     #[arg(long, value_name = "N", help_heading = "Process", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub workers: Option<u16>,
+    /// How long a busy worker lets events gather, which saves CPU and adds up to this much latency; 0 for not at all
+    #[arg(long, value_name = "TIME", help_heading = "Process", default_value = "100us", value_parser = batch_window)]
+    pub batch_window: Duration,
     /// The control socket, for `snigate routes`, `explain` and the others
     #[arg(long, value_name = "PATH", help_heading = "Process", env = "SNIGATE_CONTROL")]
     pub control: Option<PathBuf>,
@@ -85,6 +88,11 @@ fn label(text: &str) -> Parsed<String> {
     is_valid
         .then_some(label)
         .ok_or_else(|| format!("{} is not a Kubernetes name; use letters, digits and inner hyphens", quoted(text)))
+}
+
+fn batch_window(text: &str) -> Parsed<Duration> {
+    let window = Some(values::duration(text)?).filter(|window| *window <= Duration::from_millis(1));
+    window.ok_or_else(|| format!("{} would hold up traffic; use at most 1ms, as in 100us", quoted(text)))
 }
 
 fn namespaced_name(text: &str) -> Parsed<(String, String)> {

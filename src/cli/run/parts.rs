@@ -61,7 +61,7 @@ impl Parts {
         tokio::spawn(refresher.run());
         let (routing, lifecycle) = (Arc::new(Routing::new(dns)), Lifecycle::default());
         let catalog = Arc::new(Catalog::new(routing.clone(), config.clone()));
-        let proxy = Proxy::start(routing, limits.clone(), Journal::start(options.access_log)?)?;
+        let proxy = Proxy::start(routing, limits.clone(), Journal::start(options.access_log)?, options.batch_window)?;
         find_zone(options, &catalog, &lifecycle);
 
         let kubernetes = kubernetes::Settings {
