@@ -2,8 +2,6 @@
 
 use std::{collections::HashMap, sync::Arc};
 
-use smallvec::SmallVec;
-
 use super::{
     Config, Fault, Listener, Ownership, ProxyProtocol,
     field::{Field, Section},
@@ -150,7 +148,7 @@ fn member(field: &Field, host: &HostPattern) -> Result<Member, Fault> {
 
 /// Where each host was named, and for which public port.
 #[derive(Default)]
-struct FirstLines(HashMap<HostPattern, SmallVec<[(Option<u16>, usize); 1]>>);
+struct FirstLines(HashMap<HostPattern, Vec<(Option<u16>, usize)>>);
 
 impl FirstLines {
     fn new_host(&mut self, field: &Field, port: Option<u16>) -> Result<HostPattern, Fault> {

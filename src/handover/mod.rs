@@ -58,6 +58,8 @@ pub struct Candidacy {
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 pub struct Welcome {
     version: u32,
+    /// About how many will be offered.
+    connections: u32,
 }
 
 /// A new process that has been welcomed.
@@ -124,7 +126,7 @@ impl Candidacy {
                 self.capacity
             ))
         } else {
-            Ok(Welcome { version })
+            Ok(Welcome { version, connections })
         }
     }
 }

@@ -116,11 +116,14 @@ impl Heir {
         };
         let stream = control::client::connect(&self.control, &Request::TakeOver(candidacy), WELCOME_TIMEOUT)?;
         // A byte at a time: reading ahead would drop the descriptors of the first offer.
-        let Welcome { version } = control::client::read_answer(BufReader::with_capacity(1, &stream))?;
+        let Welcome { version, connections } = control::client::read_answer(BufReader::with_capacity(1, &stream))?;
         ensure!(
             VERSIONS.contains(&version),
             "the old process chose version {version} of the exchange, which this one does not speak"
         );
+        // Now, and not while a batch stands still.
+        let others = self.proxy.limits.budget.control_descriptors as u64;
+        sys::process::grow_descriptor_table(&stream, 2 * u64::from(connections) + others);
         Ok(Channel::new(stream)?)
     }
 

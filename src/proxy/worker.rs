@@ -22,7 +22,7 @@ use crate::{
     route::{RouteFigures, Side},
     sys::{
         self,
-        poll::{EventFlags, Poller},
+        poll::{Event, EventFlags, Poller},
     },
 };
 
@@ -33,6 +33,8 @@ pub const LISTENER_TOKEN: u64 = 1 << 63;
 const EVENTS_PER_TURN: usize = 256;
 /// Deadlines that fall together must not hold up the traffic.
 const DEADLINES_PER_TURN: usize = 256;
+/// Shorter than the usual, so that traffic does not wait behind a scrape or a relist on the same core.
+const TIME_SLICE: Duration = Duration::from_micros(300);
 
 #[expect(clippy::large_enum_variant, reason = "nearly every connection is relaying, and a box would cost each one")]
 pub enum Stage {
@@ -90,6 +92,7 @@ impl Worker {
     pub fn run(mut self, inbox: &Receiver<Job>) {
         let mut events = Vec::with_capacity(EVENTS_PER_TURN);
         sys::process::make_sleeps_exact();
+        sys::request_time_slice(TIME_SLICE);
         loop {
             let timeout = self.time_to_sleep();
             self.poller.wait(&mut events, timeout);
@@ -111,13 +114,19 @@ impl Worker {
                 let Some(handle) = self.runnable.pop_front() else { break };
                 self.on_turn(handle);
             }
-            let has_spliced = std::mem::take(&mut self.tools.has_spliced);
-            if self.runnable.is_empty()
-                && events.len() < EVENTS_PER_TURN
-                && let Some(rest) = self.batching.rest_after(began, has_spliced, Tick::now)
-            {
-                thread::sleep(rest);
-            }
+            self.rest_after(began, &events);
+        }
+    }
+
+    fn rest_after(&mut self, began: Tick, events: &[Event]) {
+        let has_spliced = std::mem::take(&mut self.tools.has_spliced);
+        // A turn takes in only a few newcomers, so more may be waiting.
+        let has_accepted = || events.iter().any(|event| event.data.u64() >= LISTENER_TOKEN);
+        if let Some(rest) = self.batching.rest_after(began, has_spliced, Tick::now)
+            && self.runnable.is_empty()
+            && !has_accepted()
+        {
+            thread::sleep(rest);
         }
     }
 

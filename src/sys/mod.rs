@@ -10,4 +10,4 @@ mod raw;
 pub mod socket;
 pub mod systemd;
 
-pub use raw::{release_free_memory, unsent_bytes};
+pub use raw::{release_free_memory, request_time_slice, unsent_bytes};

@@ -1,6 +1,11 @@
 //! What the kernel allows this process, and what the process uses.
 
-use std::{fs, num::NonZero, os::unix::fs::MetadataExt, path::Path};
+use std::{
+    fs,
+    num::NonZero,
+    os::{fd::AsFd, unix::fs::MetadataExt},
+    path::Path,
+};
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 
@@ -13,6 +18,12 @@ pub fn raise_descriptor_limit() -> u64 {
 
 pub fn descriptor_limit() -> u64 {
     getrlimit(Resource::Nofile).current.unwrap_or(u64::MAX)
+}
+
+/// The kernel's table of descriptors doubles as it fills, and each time holds the caller up for milliseconds.
+pub fn grow_descriptor_table(any: impl AsFd, size: u64) {
+    let last = size.min(descriptor_limit().saturating_sub(1));
+    _ = rustix::io::fcntl_dupfd_cloexec(any, last.try_into().unwrap_or(0));
 }
 
 /// The lowest memory limit of our cgroup and its ancestors.
