@@ -4,6 +4,8 @@
 //! new connections only.
 
 mod settle;
+#[cfg(test)]
+mod tests;
 
 use std::{collections::BTreeMap, sync::Arc};
 

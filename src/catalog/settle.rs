@@ -22,6 +22,7 @@ pub fn settle(mut claims: Vec<&Arc<Claim>>, config: &Config, directory: &Directo
     claims.sort_by(|a, b| a.origin.cmp(&b.origin));
     let mut contest = Contest {
         config,
+        ports: config.public_ports(),
         directory,
         holders: HashMap::default(),
         file_patterns: HostIndex::default(),
@@ -73,9 +74,10 @@ fn reject(claim: &Claim, cause: Cause) -> Rejection {
 /// Claims enter in the order in which they win.
 struct Contest<'a> {
     config: &'a Config,
+    ports: Vec<u16>,
     directory: &'a Directory,
     holders: HashMap<&'a HostPattern, SmallVec<[&'a Claim; 1]>>,
-    file_patterns: HostIndex<&'a Claim>,
+    file_patterns: HostIndex<&'a HostPattern>,
     /// The host templates of Kafkas.
     reserved: HostIndex<&'a Claim>,
 }
@@ -88,30 +90,31 @@ impl<'a> Contest<'a> {
                 return Err(Cause::NotOwner { rule: rule.host.clone() });
             }
             self.check_reservations(claim)?;
-            if let HostPattern::Exact(name) = &claim.host
-                && let Some(&pattern) = self.file_patterns.patterns(name).next()
-                && !self.holders.contains_key(&claim.host)
-            {
-                let captures = pattern.host.captures(name).unwrap_or_default();
-                return self.check_agreement(claim, pattern, captures).map(|()| SmallVec::new());
-            }
-        } else if matches!(claim.host, HostPattern::Pattern(_)) && !self.holders.contains_key(&claim.host) {
-            self.file_patterns.insert(&claim.host, claim);
+        } else if matches!(claim.host, HostPattern::Pattern(_)) {
+            self.file_patterns.insert(&claim.host, &claim.host);
         }
 
-        let holders = self.holders.get(&claim.host).map_or(&[][..], SmallVec::as_slice);
-        let rivals: SmallVec<[&Claim; 1]> =
-            holders.iter().copied().filter(|holder| holder.shares_a_port_with(claim)).collect();
+        let mut rivals: SmallVec<[&Claim; 1]> = SmallVec::new();
+        for port in claim.port.as_ref().map_or(&self.ports[..], std::slice::from_ref) {
+            rivals.extend(self.holder_on(*port, claim));
+        }
         for rival in &rivals {
-            self.check_agreement(claim, rival, Captures::default())?;
+            let captures = match &claim.host {
+                HostPattern::Exact(name) => rival.host.captures(name).unwrap_or_default(),
+                _ => Captures::default(),
+            };
+            self.check_agreement(claim, rival, captures)?;
         }
         let won = if rivals.is_empty() {
             [claim.clone()].into()
         } else {
             // Its rivals agree with it, but may hold only some of its ports.
-            let mut ports = self.config.public_ports();
-            ports.retain(|port| claim.holds_on(*port) && !rivals.iter().any(|rival| rival.holds_on(*port)));
-            ports.into_iter().map(|port| Arc::new(Claim { port: Some(port), ..Claim::clone(claim) })).collect()
+            let is_free = |port: &&u16| claim.holds_on(**port) && !rivals.iter().any(|rival| rival.holds_on(**port));
+            self.ports
+                .iter()
+                .filter(is_free)
+                .map(|&port| Arc::new(Claim { port: Some(port), ..Claim::clone(claim) }))
+                .collect()
         };
         if rivals.is_empty() && claim.backends.is_empty() && matches!(claim.host, HostPattern::Pattern(_)) {
             self.reserved.insert(&claim.host, claim);
@@ -120,12 +123,31 @@ impl<'a> Contest<'a> {
         Ok(won)
     }
 
+    /// Who has the claim's host on this port already. A pattern of the file has all its names.
+    fn holder_on(&self, port: u16, claim: &Claim) -> Option<&'a Claim> {
+        let holder_of = |host| self.holders.get(host)?.iter().copied().find(|holder| holder.holds_on(port));
+        let is_from_file = |holder: &&Claim| holder.origin.source == Source::File;
+        let of_pattern = || match &claim.host {
+            HostPattern::Exact(name) if claim.origin.source != Source::File => {
+                self.file_patterns.patterns(name).find_map(|pattern| holder_of(*pattern).filter(is_from_file))
+            }
+            _ => None,
+        };
+        let of_host = holder_of(&claim.host);
+        of_host.filter(is_from_file).or_else(of_pattern).or(of_host)
+    }
+
     /// A broker that is away for now must not leave its name, and its clients, to a younger Kafka's.
     fn check_reservations(&self, claim: &Claim) -> Result<(), Cause> {
         let (Role::Broker { .. }, HostPattern::Exact(name)) = (&claim.role, &claim.host) else {
             return Ok(());
         };
-        match self.reserved.patterns(name).find(|template| template.origin != claim.origin) {
+        let may_keep = |origin| self.config.rule_against(origin, &claim.host).is_none();
+        match self
+            .reserved
+            .patterns(name)
+            .find(|template| template.origin != claim.origin && may_keep(&template.origin))
+        {
             Some(template) => Err(Cause::Conflict { winner: template.origin.clone() }),
             None => Ok(()),
         }
@@ -137,7 +159,9 @@ impl<'a> Contest<'a> {
         let agree = self.destinations(&claim.backends, captures) == self.destinations(&holder.backends, captures);
         // A claim that only keeps its names from others has nothing to lose to the operator's own route.
         let is_covered = claim.backends.is_empty() && holder.origin.source == Source::File;
-        if is_covered || agree && (!leads_nowhere || claim.origin == holder.origin) {
+        // The operator should hear of it when `--route` sets aside the policy of a line in the file.
+        let loses_policy = claim.origin.source == Source::File && claim.rules != holder.rules;
+        if is_covered || agree && !loses_policy && (!leads_nowhere || claim.origin == holder.origin) {
             Ok(())
         } else {
             Err(Cause::Conflict { winner: holder.origin.clone() })
@@ -166,133 +190,5 @@ impl<'a> Contest<'a> {
             .collect();
         all.sort();
         all
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::{claim::Origin, config::Flags, host::HostName, route::Table};
-
-    fn object(namespace: &str, created: i64, host: &str, target: &str) -> Claim {
-        let host = HostPattern::parse(host).unwrap();
-        let backends = Target::parse(target, &host).ok().map(|target| Backend::of(Some(target))).into_iter().collect();
-        let origin = Origin {
-            source: Source::Kubernetes,
-            created,
-            namespace: namespace.into(),
-            name: "x".into(),
-            kind: "Kafka",
-        };
-        Claim::new(host, backends, Arc::default(), origin.into())
-    }
-
-    fn table(file: &str, claims: Vec<Claim>) -> Table {
-        let config =
-            Config::parse(file.as_bytes(), "f").unwrap().unwrap_or_default().with_flags(&Flags::default()).unwrap();
-        let claims: Vec<_> = claims.into_iter().map(Arc::new).collect();
-        let (routes, rejections) =
-            settle(claims.iter().chain(&config.routes).collect(), &config, &Directory::default());
-        Table::new(routes, &[9443, 8443], &config.owners, rejections)
-    }
-
-    /// The namespace that serves the name, and whether it has a backend.
-    fn server(table: &Table, port: u16, name: &str) -> Option<(String, bool)> {
-        let name = HostName::parse(name).unwrap();
-        let claim = &table.lookup(port, Some(&name))?.route.claim;
-        Some((claim.origin.namespace.to_string(), !claim.backends.is_empty()))
-    }
-
-    fn served_by(table: &Table, name: &str) -> String {
-        server(table, 9443, name).map_or("nobody".into(), |(namespace, _)| namespace)
-    }
-
-    #[test]
-    fn the_oldest_object_wins_and_the_loser_keeps_its_other_hosts() {
-        let table = table(
-            "",
-            vec![object("new", 2, "a.x", "n:1"), object("new", 2, "b.x", "n:1"), object("old", 1, "a.x", "o:1")],
-        );
-        assert_eq!(["a.x", "b.x"].map(|name| served_by(&table, name)), ["old", "new"]);
-        assert!(table.rejections[0].to_string().contains("already served by Kafka old/x"));
-    }
-
-    #[test]
-    fn nothing_takes_a_name_from_a_pattern_of_the_file() {
-        let file = "routes: [{host: '{name}.x', to: 'k8s://kafka/{name}:1'}]";
-        let claims = vec![
-            object("a", 1, "b1.x", "o:1"),
-            object("a", 1, "b{id}.x", "o:1"),
-            object("kafka", 1, "b3.x", "k8s://kafka/b3:1"),
-        ];
-        let table = table(file, claims);
-        assert_eq!(["b1.x", "b2.x", "b3.x"].map(|name| served_by(&table, name)), ["", "", ""]);
-        assert_eq!(table.rejections.iter().map(|rejection| &rejection.host).collect::<Vec<_>>(), ["b1.x"]);
-    }
-
-    #[test]
-    fn the_same_backend_twice_is_no_conflict_and_holds_on_all_its_ports() {
-        let on_one_port = Claim { port: Some(8443), ..object("old", 1, "a.x", "o:1") };
-        let table = table("", vec![on_one_port, object("new", 2, "a.x", "o:1")]);
-        assert_eq!([8443, 9443].map(|port| server(&table, port, "a.x").unwrap().0), ["old", "new"]);
-        assert_eq!(table.rejections, []);
-    }
-
-    #[test]
-    fn no_pattern_or_wildcard_gets_around_claims() {
-        let others =
-            ["b1.kafka.x", "b{id}.kafka.x", "b2.{name}.x", "*.x", "*"].map(|host| object("other", 1, host, "o:1"));
-        let claims = others.into_iter().chain([object("kafka", 2, "b{id}.kafka.x", "k:1")]).collect();
-        let table = table("claims: {'*.kafka.x': [kafka]}", claims);
-        let names = ["b1.kafka.x", "b2.kafka.x", "zz.kafka.x", "b2.redis.x"];
-        assert_eq!(names.map(|name| served_by(&table, name)), ["kafka", "kafka", "nobody", "other"]);
-    }
-
-    #[test]
-    fn a_listener_that_loses_a_broker_serves_no_bootstrap_name() {
-        let claims = vec![
-            object("old", 1, "b0.x", "o:1"),
-            object("old", 1, "*.x", "o:1"),
-            Claim { role: Role::Broker { listener: "tls".into() }, ..object("new", 2, "b0.x", "n:1") },
-            Claim { role: Role::Bootstrap { listener: "tls".into() }, ..object("new", 2, "boot.x", "n:2") },
-            Claim { role: Role::Bootstrap { listener: "other".into() }, ..object("new", 2, "boot2.x", "n:3") },
-        ];
-        let table = table("", claims);
-        assert_eq!(server(&table, 9443, "boot.x"), Some(("new".into(), false)));
-        assert_eq!(server(&table, 9443, "boot2.x"), Some(("new".into(), true)));
-    }
-
-    #[test]
-    fn a_claim_that_agrees_on_the_backend_keeps_its_allow() {
-        let mut rules = Rules::default();
-        rules.set_named("allow", "10.0.0.0/8", &[]).unwrap();
-        let table = table(
-            "",
-            vec![object("a", 1, "a.x", "o:1"), Claim { rules: rules.into(), ..object("a", 2, "a.x", "o:1") }],
-        );
-        let [route] = table.routes() else { panic!("{table:?}") };
-        assert_eq!(["10.0.0.1", "192.0.2.1"].map(|client| route.policy.allows(client.parse().unwrap())), [true, false]);
-    }
-
-    #[test]
-    fn a_template_keeps_its_names_from_a_younger_kafka_and_is_no_rival_of_the_file() {
-        let broker = |namespace, created, host| Claim {
-            role: Role::Broker { listener: "tls".into() },
-            ..object(namespace, created, host, "o:1")
-        };
-        let claims = vec![object("old", 1, "b{id}.x", ""), broker("old", 1, "b1.x"), broker("new", 2, "b0.x")];
-        let table_of_two = table("", claims);
-        assert_eq!(["b0.x", "b1.x"].map(|name| served_by(&table_of_two, name)), ["old", "old"]);
-
-        assert_eq!(
-            table("routes: [{host: 'b{id}.x', to: 'o:1'}]", vec![object("old", 1, "b{id}.x", "")]).rejections,
-            []
-        );
-    }
-
-    #[test]
-    fn a_pattern_in_claims_gives_its_owner_the_narrower_patterns_too() {
-        let claims = vec![object("other", 1, "b{id}.x", "o:1"), object("kafka", 2, "b{id}.x", "k:1")];
-        assert_eq!(served_by(&table("claims: {'*': [], '{name}.x': [kafka]}", claims), "b1.x"), "kafka");
     }
 }

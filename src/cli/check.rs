@@ -23,7 +23,7 @@ pub fn check(file: &Path) -> Result<(), Failure> {
             None => member.target.to_string(),
         });
         table.row(&[
-            &route.host.to_string(),
+            &route.port.map_or_else(|| route.host.to_string(), |port| format!("{}:{port}", route.host)),
             &joined(targets),
             &joined(policy.iter().map(|(key, value)| format!("{key} {value}"))),
         ]);

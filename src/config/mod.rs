@@ -160,9 +160,12 @@ impl Config {
             }
         }
         self.routes.splice(..0, flags.routes.iter().cloned());
-        self.refuse_loops()?;
-        self.refuse_unknown_ports()?;
+        self.check_routes_against_listeners()?;
         Ok(self)
+    }
+
+    pub fn check_routes_against_listeners(&self) -> Result<(), ConfigError> {
+        self.refuse_loops().and(self.refuse_unknown_ports())
     }
 
     /// The entry of `claims` that keeps all of `host` for others. The table checks each name again.

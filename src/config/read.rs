@@ -1,6 +1,6 @@
 //! What each key of the config file means.
 
-use std::{collections::HashMap, sync::Arc};
+use std::{collections::HashMap, net::SocketAddr, sync::Arc};
 
 use super::{
     Config, Fault, Listener, Ownership, ProxyProtocol,
@@ -54,6 +54,15 @@ fn listeners(field: &Field) -> Result<Vec<Listener>, Fault> {
         let address = section.require("address")?.parse(values::listen_address)?;
         if address.port() != 0 && listeners.iter().any(|earlier| earlier.address == address) {
             return Err(item.fault(format!("{address} is listed twice; keep one of the two")));
+        }
+        let takes_in = |wide: SocketAddr, other: SocketAddr| {
+            wide.port() == other.port() && wide.ip().is_unspecified() && (wide.is_ipv6() || other.is_ipv4())
+        };
+        let overlaps = |earlier: &&Listener| takes_in(earlier.address, address) || takes_in(address, earlier.address);
+        if let Some(earlier) = listeners.iter().find(overlaps).filter(|_| address.port() != 0) {
+            return Err(
+                item.fault(format!("{address} overlaps {}; keep one of the two, or change a port", earlier.address))
+            );
         }
         if listeners.len() == MAX_LISTENERS {
             return Err(item.fault(format!("there may be at most {MAX_LISTENERS} listeners")));

@@ -28,7 +28,7 @@ pub struct Located {
 pub struct Resolved {
     /// Each address once.
     pub endpoints: SmallVec<[Located; 2]>,
-    /// DNS names that have no answer yet.
+    /// DNS names that have no answer yet, or a stale one.
     pub questions: Vec<Question>,
     /// Why the first target that gave no endpoint gave none.
     pub gap: Option<Gap>,
@@ -44,7 +44,7 @@ pub enum Gap {
     InvalidBackend,
     #[error("every backend of the route has weight 0; give one a weight")]
     NoWeight,
-    #[error("what the name matched does not make a valid target")]
+    #[error("what the name matched does not make a valid target; check the name, or give it a route of its own")]
     DoesNotFit,
     #[error("Service {0} does not exist; create it, or correct the target")]
     NoService(String),
@@ -170,11 +170,12 @@ impl<'a> Search<'a> {
     }
 
     fn add_dns(&mut self, name: &str, port: u16, from_client: bool) -> Result<(), Gap> {
-        let Some(answer) = self.routing.dns.get(name, self.now) else {
+        let known = self.routing.dns.get(name, self.now);
+        if known.as_ref().is_none_or(|(_, is_stale)| *is_stale) {
             let question = Question { name: HostName::parse(name).map_err(|_| Gap::DoesNotFit)?, from_client };
             self.resolved.questions.push(question);
-            return Err(Gap::Unanswered(name.into()));
-        };
+        }
+        let (answer, _) = known.ok_or_else(|| Gap::Unanswered(name.into()))?;
         for ip in answer.map_err(|why| Gap::Dns { name: name.into(), why })?.iter() {
             self.add_address(SocketAddr::new(*ip, port));
         }

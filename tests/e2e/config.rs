@@ -127,3 +127,26 @@ fn a_route_flag_wins_over_the_file() {
     let gateway = Launch::new().config(&route_to(&of_file)).route("a.example", of_flag.address).start();
     assert_eq!(gateway.reach("a.example"), "flag");
 }
+
+#[test]
+fn a_reload_whose_routes_need_other_listeners_is_refused() {
+    let backend = Backend::named("b");
+    let on_port = |port: u16| {
+        let route = format!("{{host: a.example, port: {port}, to: '{}'}}", backend.address);
+        format!("listeners: [{{address: '127.0.0.1:0', publicPort: {port}}}]\nroutes: [{route}]")
+    };
+    let gateway = Gateway::with_config(&on_port(443));
+    gateway.replace_config(&on_port(444));
+    gateway.process.wait_until_it_says("need a restart or a take-over");
+    assert_eq!((gateway.metric("snigate_source_synced source=file"), gateway.reach("a.example")), (0, "b".into()));
+}
+
+#[test]
+fn overlapping_listeners_are_refused_and_a_policy_that_a_flag_sets_aside_is_reported() {
+    let (status, said) = Launch::new().config("listeners: [{address: '127.0.0.1:9443'}, {address: ':9443'}]").fail();
+    assert_eq!(status, 2);
+    assert_says(said, &["overlaps 127.0.0.1:9443"]);
+
+    let launch = Launch::new().config("routes: [{host: a.example, to: '10.0.0.1:1', allow: [10.0.0.0/8]}]");
+    assert_says(launch.route("a.example", "10.0.0.1:1").start().command("routes").out, &["already served by flag"]);
+}

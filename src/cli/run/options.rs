@@ -91,8 +91,8 @@ fn label(text: &str) -> Parsed<String> {
 }
 
 fn batch_window(text: &str) -> Parsed<Duration> {
-    let window = Some(values::duration(text)?).filter(|window| *window <= Duration::from_millis(1));
-    window.ok_or_else(|| format!("{} would hold up traffic; use at most 1ms, as in 100us", quoted(text)))
+    let window = values::duration(text).ok().filter(|window| *window <= Duration::from_millis(1));
+    window.ok_or_else(|| format!("{} is not a time from 0 to 1ms; write it as in 100us", quoted(text)))
 }
 
 fn namespaced_name(text: &str) -> Parsed<(String, String)> {

@@ -139,12 +139,16 @@ fn no_route(routing: &Routing, table: &Table, name: &HostName, wrong_port: Optio
             "the gateway has no routes at all",
             format!("{add_one}: in the config file, with --route, or by an annotation"),
         ),
-        Some((_, best)) => {
+        Some((distance, best)) => {
             let nearest = joined(known.iter().take(NEAREST_SHOWN).map(|(_, host)| host));
             steps.fail(
                 "route",
                 format!("no route matches {name}; the nearest are {nearest}"),
-                format!("did you mean {best}? If not, {add_one}"),
+                if 3 * distance <= name.as_str().len() {
+                    format!("did you mean {best}? If not, {add_one}")
+                } else {
+                    add_one
+                },
             );
         }
     }

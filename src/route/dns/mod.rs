@@ -23,8 +23,8 @@ use crate::{
 const CLIENT_LOOKUP_BURST: u32 = 256;
 const CLIENT_LOOKUP_INTERVAL: Duration = Duration::from_millis(50);
 
-/// Only a name that nobody has used for long goes unrefreshed for this long. It is then asked again
-/// before it is used, and its old addresses count only if DNS is away.
+/// Only a name that nobody has used for long goes unrefreshed for this long. It is then asked again,
+/// and its old addresses are dialled only if no answer comes soon.
 const STALE_AFTER: Duration = Duration::from_secs(60);
 
 /// Addresses, or why there are none.
@@ -67,11 +67,12 @@ impl Cache {
         (Self { entries: entries.clone(), requests, client_lookups }, Refresher::new(entries, inbox))
     }
 
-    pub fn get(&self, name: &str, now: Tick) -> Option<Answer> {
+    /// The last answer, and whether it is stale.
+    pub fn get(&self, name: &str, now: Tick) -> Option<(Answer, bool)> {
         let entries = self.entries.pin();
         let entry = entries.get(name)?;
         entry.last_used.set(now);
-        (now.since(entry.expires) < STALE_AFTER).then(|| entry.answer.clone())
+        Some((entry.answer.clone(), now.since(entry.expires) >= STALE_AFTER))
     }
 
     /// Calls `done` once the cache has an answer. False if clients have caused too many lookups.

@@ -137,8 +137,7 @@ mod tests {
 
         let next_day = Tick::now() + Duration::from_secs(24 * 3600);
         assert_eq!(refresher.sweep(false, next_day), []);
-        assert_eq!(cache.get("b0.internal", next_day), None);
-        refresher.store(question, Err(Failure::Unanswered("it timed out".into())));
-        assert_eq!(cache.get("b0.internal", Tick::now()), Some(Ok(addresses.into())));
+        assert_eq!(cache.get("b0.internal", next_day), Some((Ok(addresses.into()), true)));
+        assert_eq!(refresher.sweep(false, next_day), [question]);
     }
 }

@@ -102,6 +102,9 @@ impl Queries {
         if dns.get(name.as_str(), Tick::now()).is_none() {
             dns.learn(Question { name: name.clone(), from_client: false }).await;
         }
-        dns.get(name.as_str(), Tick::now()).and_then(Result::ok).map(|ips| ips.to_vec()).unwrap_or_default()
+        dns.get(name.as_str(), Tick::now())
+            .and_then(|(answer, _)| answer.ok())
+            .map(|ips| ips.to_vec())
+            .unwrap_or_default()
     }
 }

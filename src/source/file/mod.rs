@@ -6,6 +6,7 @@ mod changes;
 
 use std::{path::PathBuf, sync::Arc, time::Duration};
 
+use anyhow::Context;
 use tokio::signal::unix::Signal;
 use tracing::{info, warn};
 
@@ -58,8 +59,11 @@ impl Reloader {
         let catalog = self.sources.catalog.clone();
         let running = catalog.config();
         if config.listeners != running.listeners {
-            warn!("a change of `listeners` needs a restart or a take-over; the rest of the file is applied");
             config.listeners.clone_from(&running.listeners);
+            config
+                .check_routes_against_listeners()
+                .context("the routes need the new `listeners`, which need a restart or a take-over")?;
+            warn!("a change of `listeners` needs a restart or a take-over; the rest of the file is applied");
         }
 
         if let Err(error) = self.sources.follow(&[&running, &config]).await {
