@@ -19,8 +19,9 @@ fn object(namespace: &str, created: i64, host: &str, target: &str) -> Claim {
 }
 
 fn table(file: &str, claims: Vec<Claim>) -> Table {
-    let config =
-        Config::parse(file.as_bytes(), "f").unwrap().unwrap_or_default().with_flags(&Flags::default()).unwrap();
+    let listen = [9443, 8443].map(|port| ([127, 0, 0, 1], port).into()).into();
+    let flags = Flags { listen, ..Flags::default() };
+    let config = Config::parse(file.as_bytes(), "f").unwrap().unwrap_or_default().with_flags(&flags).unwrap();
     let claims: Vec<_> = claims.into_iter().map(Arc::new).collect();
     let (routes, rejections) = settle(claims.iter().chain(&config.routes).collect(), &config, &Directory::default());
     Table::new(routes, &[9443, 8443], &config.owners, rejections)
@@ -121,11 +122,9 @@ fn a_pattern_in_claims_gives_its_owner_the_narrower_patterns_too() {
 
 #[test]
 fn a_pattern_of_the_file_has_its_names_on_its_own_ports() {
-    let listeners = "listeners: [{address: ':9443'}, {address: ':8443'}]";
     let intruder = || vec![Claim { port: Some(9443), ..object("a", 1, "b1.x", "o:1") }];
-    let file =
-        format!("{listeners}\nroutes: [{{host: 'b{{id}}.x', to: 'f:1'}}, {{host: b1.x, port: 8443, to: 'f:2'}}]");
-    assert_eq!(served_by(&table(&file, intruder()), "b1.x"), "");
-    let file = format!("{listeners}\nroutes: [{{host: 'b{{id}}.x', port: 8443, to: 'f:1'}}]");
-    assert_eq!(served_by(&table(&file, intruder()), "b1.x"), "a");
+    let file = "routes: [{host: 'b{id}.x', to: 'f:1'}, {host: b1.x, port: 8443, to: 'f:2'}]";
+    assert_eq!(served_by(&table(file, intruder()), "b1.x"), "");
+    let file = "routes: [{host: 'b{id}.x', port: 8443, to: 'f:1'}]";
+    assert_eq!(served_by(&table(file, intruder()), "b1.x"), "a");
 }

@@ -31,6 +31,8 @@ pub struct Settings {
     pub other_routes: Vec<(String, SocketAddr)>,
     pub admission: Admission,
     pub unprivileged: bool,
+    /// More flags for `run`.
+    pub flags: &'static [&'static str],
 }
 
 impl Settings {
@@ -42,6 +44,7 @@ impl Settings {
             other_routes: Vec::new(),
             admission: Admission::OPEN,
             unprivileged: false,
+            flags: &[],
         }
     }
 }
@@ -150,7 +153,7 @@ impl Gateway {
         let mut command = launch::command(binary, &machine::proxy_cores(*workers), standing);
         command.args(["run", "--log-format", "json", "--workers", &workers.to_string()]);
         command.args(["--listen", &self.listen.to_string(), "--admin", &self.admin.0.to_string()]);
-        command.arg("--config").arg(self.stand.path(CONFIG));
+        command.args(self.settings.flags).arg("--config").arg(self.stand.path(CONFIG));
         command.arg("--control").arg(self.stand.path(CONTROL));
         command
     }
