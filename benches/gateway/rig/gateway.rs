@@ -99,8 +99,9 @@ impl Gateway {
 
     /// Runs `snigate SUBCOMMAND --json` against this gateway.
     pub fn ask(&self, subcommand: &str) -> Result<Vec<u8>> {
-        let cores = machine::load_cores();
-        let mut command = launch::command(&self.settings.binary, &cores, Standing::Background);
+        // On the gateway's own cores, as in its pod. On the load's, it would hold up the clients instead.
+        let cores = machine::proxy_cores(self.settings.workers);
+        let mut command = launch::command(&self.settings.binary, &cores, Standing::Inherited);
         command.args([subcommand, "--json", "--control"]).arg(self.stand.path(CONTROL));
         let output = command.output()?;
         let complaint = String::from_utf8_lossy(&output.stderr);

@@ -6,7 +6,7 @@ use std::os::unix::process::CommandExt;
 use std::process::{Command, Stdio};
 
 use anyhow::{Context, Result, ensure};
-use rustix::process::{Gid, Pid, Signal, Uid, getppid, nice, set_parent_process_death_signal};
+use rustix::process::{Gid, Pid, Signal, Uid, getppid, set_parent_process_death_signal};
 use rustix::thread::{set_thread_gid, set_thread_groups, set_thread_uid};
 
 use super::machine;
@@ -19,8 +19,6 @@ pub enum Standing {
     Inherited,
     /// Runs as [`NOBODY`].
     Unprivileged,
-    /// Gives way to the load, whose core it shares.
-    Background,
 }
 
 /// A command for `program` on `cores`. Spawn it from the main thread: the kernel kills the child
@@ -33,7 +31,6 @@ pub fn command(program: impl AsRef<OsStr>, cores: &[usize], standing: Standing) 
     command.args(match standing {
         Standing::Inherited => None,
         Standing::Unprivileged => Some("--unprivileged"),
-        Standing::Background => Some("--background"),
     });
     command.arg("--").arg(program).stdin(Stdio::null());
     command
@@ -47,17 +44,12 @@ pub struct Args {
     cores: Vec<usize>,
     #[arg(long)]
     unprivileged: bool,
-    #[arg(long)]
-    background: bool,
     program: OsString,
     arguments: Vec<OsString>,
 }
 
 pub fn exec(args: &Args) -> Result<()> {
     machine::pin(&args.cores)?;
-    if args.background {
-        nice(19)?;
-    }
     if args.unprivileged {
         set_thread_groups(&[])?;
         set_thread_gid(Gid::from_raw(NOBODY))?;

@@ -24,11 +24,13 @@ pub fn latency(args: &Args, settings: &Settings) -> Result<Table> {
     let _idle = open_idle(&gateway.stand.target, args.connections, Shape::SMALL)?;
     let mut load = Load::open(&gateway.stand.target, &[PROBE])?;
 
-    let calls: [(&str, Option<Call>); 5] = [
+    let calls: [(&str, Option<Call>); 6] = [
         ("at rest", None),
         // Each reload is confirmed by scraping.
         ("reloads, with scrapes", Some(Gateway::reload)),
         ("scrapes", Some(|gateway| gateway.scrape().map(drop))),
+        // What starting any command costs the load, which is no work for the gateway.
+        ("asking if it is ready", Some(|gateway| gateway.ask("ready").map(drop))),
         ("listing connections", Some(|gateway| gateway.ask("connections").map(drop))),
         ("listing routes", Some(|gateway| gateway.ask("routes").map(drop))),
     ];
