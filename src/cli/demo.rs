@@ -10,6 +10,7 @@ use std::{
 
 use anyhow::Context;
 use clap::Parser;
+use k8s_openapi::jiff::{Timestamp, tz::TimeZone};
 use rustls::{
     RootCertStore,
     pki_types::{PrivateKeyDer, ServerName},
@@ -44,6 +45,8 @@ pub fn demo(once: bool) -> Result<(), Failure> {
             // Each has a certificate for its own name alone, so a wrong turn fails the handshake.
             let mut parameters = rcgen::CertificateParams::new([name_of(id)])?;
             parameters.distinguished_name.push(rcgen::DnType::CommonName, name_of(id));
+            let year = Timestamp::now().to_zoned(TimeZone::UTC).year();
+            parameters.not_after = rcgen::date_time_ymd(i32::from(year) + 1, 12, 31);
             let key = rcgen::KeyPair::generate()?;
             let certificate = parameters.self_signed(&key)?;
             roots.add(certificate.der().clone())?;

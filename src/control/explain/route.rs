@@ -37,7 +37,9 @@ pub(super) async fn walk(control: &Control, name: &HostName, query: &Query, step
         return no_route(routing, &table, name, query.port.zip(other_port), steps);
     };
     let (claim, policy) = (&found.route.claim, &found.route.policy);
-    steps.ok("route", format!("{} on port {}, from {}", claim.host, listener.public_port, claim.origin));
+    // A listener on port 0, as in the demo, has no public port to speak of.
+    let on_port = if listener.public_port == 0 { String::new() } else { format!(" on port {}", listener.public_port) };
+    steps.ok("route", format!("{}{on_port}, from {}", claim.host, claim.origin));
     // A route that was stripped of its backends has its real cause among these.
     let was_withheld =
         rejections(&table, name, if claim.backends.is_empty() { Status::Failed } else { Status::Warning }, steps)
