@@ -49,14 +49,7 @@ impl HostPattern {
             (_, Self::Exact(name)) => self.matches(name),
             (Self::Wildcard(suffix), Self::Pattern(template)) => is_under(template.literal_tail(), suffix),
             (Self::Wildcard(suffix), Self::Wildcard(inner)) => suffix == inner || is_under(inner.as_str(), suffix),
-            // Only a placeholder reads both a short and a long filling, and only `{name}` reads letters.
-            (Self::Pattern(outer), Self::Pattern(inner)) if outer != inner => {
-                [("0", "a"), ("9876543210", "z9-8-y")].into_iter().all(|(id, name)| {
-                    inner
-                        .expand(Captures { id: Some(id), name: Some(name) })
-                        .is_some_and(|example| outer.captures(&example).is_some())
-                })
-            }
+            (Self::Pattern(outer), Self::Pattern(inner)) => outer.covers(inner),
             _ => self == other,
         }
     }
@@ -115,6 +108,8 @@ mod tests {
     fn a_pattern_covers_narrower_patterns_only() {
         assert!(covers("{name}.example.com", "b{id}.example.com"));
         assert!(!covers("b{id}.example.com", "b{name}.example.com"));
+        assert!(!covers("{name}0.example.com", "b{id}.example.com"));
+        assert!(!covers("{name}.{name}.com", "b{id}.{name}.com"));
         assert!(!covers("b0{name}.example.com", "b{id}.example.com"));
     }
 

@@ -93,6 +93,13 @@ impl Template {
         self.0.rsplit('}').next().unwrap_or_default()
     }
 
+    /// True only if it matches all that `other` does: they are the same, but for what our one `{name}` stands for.
+    pub fn covers(&self, other: &Self) -> bool {
+        let around_name = self.0.split_once(NAME).filter(|(_, back)| !back.contains(NAME));
+        let middle = around_name.and_then(|(front, back)| other.0.strip_prefix(front)?.strip_suffix(back));
+        self == other || middle.is_some_and(|middle| !middle.is_empty() && !middle.contains(['.', '_']))
+    }
+
     /// Matches all of `text`, which must be in lower case.
     pub fn captures<'a>(&self, text: &'a str) -> Option<Captures<'a>> {
         match_rest(&self.0, text, Captures::default())

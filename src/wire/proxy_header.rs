@@ -38,7 +38,11 @@ pub fn parse(received: &[u8]) -> Header {
             if received[0] == b'P' && length > 107 { Header::Malformed } else { Header::Complete { length, addresses } }
         }
         // The parser waits for missing fields even after the end of a version 1 line.
-        Err(Error::BufferTooShort) if !(received.starts_with(b"P") && received.contains(&b'\n')) => Header::NeedMore,
+        Err(Error::BufferTooShort)
+            if !(received.starts_with(b"P") && received.windows(2).any(|pair| pair == b"\r\n")) =>
+        {
+            Header::NeedMore
+        }
         Err(_) => Header::Malformed,
     }
 }
@@ -93,6 +97,7 @@ mod tests {
         assert_eq!(parse(b"PROXY TCP4 nonsense\r\n"), Header::Malformed);
         assert_eq!(parse(b"PROXY TCP4 nonsense here\r\n"), Header::Malformed);
         assert_eq!(parse(format!("PROXY UNKNOWN {}\r\n", "x".repeat(100)).as_bytes()), Header::Malformed);
+        assert_eq!(parse(b"PROXY UNKNOWN \n"), Header::NeedMore);
         assert_eq!(parse(b"PROXY UNKNOWN\r\n"), Header::Complete { length: 15, addresses: None });
     }
 }
