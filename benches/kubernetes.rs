@@ -7,7 +7,7 @@
 mod rig;
 
 use std::{
-    env, fs,
+    env,
     sync::atomic::{AtomicBool, Ordering::Relaxed},
     thread,
     time::{Duration, Instant},
@@ -43,30 +43,26 @@ fn main() {
     println!("{ROUTES} Services, each with an EndpointSlice and a TLSRoute.\n\n| Figure | Result |\n|---|---|");
 
     let launch = cluster.launch().args("--kubernetes --publish-address=203.0.113.1");
-    let writes = |cluster: &Cluster| {
-        let is_write = |request: &&String| request.starts_with("patch") || *request == "create events";
-        cluster.requests().iter().filter(is_write).count()
-    };
     let (first, began) = (launch.start(), Instant::now());
-    while writes(&cluster) < ROUTES {
+    while cluster.writes() < ROUTES {
         assert!(began.elapsed() < 5 * REST, "the status was never written");
         thread::sleep(Duration::from_secs(1));
     }
     println!("| Writing every status for the first time | {:.0?} |", began.elapsed());
-    println!("| Peak resident memory meanwhile | {} MiB |", peak_mebibytes(&first));
+    println!("| Peak resident memory meanwhile | {} MiB |", first.memory("VmHWM") >> 20);
     drop(first);
 
     let began = Instant::now();
     let gateway = launch.start();
     println!("| From start to ready | {:.2?} |", began.elapsed());
     gateway.logged("leading");
-    let before = writes(&cluster);
+    let before = cluster.writes();
     thread::sleep(REST);
-    println!("| Writes in {REST:?} at rest, the Lease aside | {} |", writes(&cluster) - before);
+    println!("| Writes in {REST:?} at rest, the Lease aside | {} |", cluster.writes() - before);
 
     time_changes(&gateway, &backend);
     time_exchanges_through_a_relist(&mut cluster, &gateway, &backend);
-    println!("| Peak resident memory, through all of these | {} MiB |", peak_mebibytes(&gateway));
+    println!("| Peak resident memory, through all of these | {} MiB |", gateway.memory("VmHWM") >> 20);
 }
 
 fn populate(cluster: &Cluster, backend: &Backend) -> Process {
@@ -161,10 +157,4 @@ fn summary(mut times: Vec<Duration>) -> String {
     times.sort();
     let [median, p99, slowest] = [50, 99, 100].map(|percent| times[(times.len() * percent).div_ceil(100) - 1]);
     format!("median {median:.1?}, p99 {p99:.1?}, slowest {slowest:.1?}, of {}", times.len())
-}
-
-fn peak_mebibytes(gateway: &Gateway) -> u64 {
-    let status = fs::read_to_string(format!("/proc/{}/status", gateway.process.id())).unwrap();
-    let kibibytes = status.lines().find_map(|line| line.strip_prefix("VmHWM:")).unwrap();
-    kibibytes.trim_end_matches("kB").trim().parse::<u64>().unwrap() >> 10
 }

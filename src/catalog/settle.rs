@@ -57,8 +57,9 @@ pub fn settle(mut claims: Vec<&Arc<Claim>>, config: &Config, directory: &Directo
         });
         let mut policy = policy.clone();
         // No object that agrees on the backends loses its `allow` or its caps. The file has the last word.
-        for holder in contest.holders.get(&claim.host).into_iter().flatten() {
-            if claim.origin.source != Source::File && holder.rules != claim.rules && holder.shares_a_port_with(&claim) {
+        if claim.origin.source != Source::File {
+            let holders = contest.holders.get(&claim.host).into_iter().flatten();
+            for holder in holders.filter(|holder| holder.rules != claim.rules && holder.shares_a_port_with(&claim)) {
                 Arc::make_mut(&mut policy).narrow(&holder.rules);
             }
         }
@@ -94,10 +95,15 @@ impl<'a> Contest<'a> {
             self.file_patterns.insert(&claim.host, &claim.host);
         }
 
-        let mut rivals: SmallVec<[&Claim; 1]> = SmallVec::new();
-        for port in claim.port.as_ref().map_or(&self.ports[..], std::slice::from_ref) {
-            rivals.extend(self.holder_on(*port, claim));
+        let (mut rivals, mut free_ports) = (SmallVec::<[&Claim; 1]>::new(), SmallVec::<[u16; 4]>::new());
+        for &port in claim.port.as_ref().map_or(&self.ports[..], std::slice::from_ref) {
+            match self.holder_on(port, claim) {
+                Some(holder) => rivals.push(holder),
+                None => free_ports.push(port),
+            }
         }
+        // Mostly one rival holds every port, and comparing backends is the costly part.
+        rivals.dedup_by(|a, b| std::ptr::eq(*a, *b));
         for rival in &rivals {
             let captures = match &claim.host {
                 HostPattern::Exact(name) => rival.host.captures(name).unwrap_or_default(),
@@ -109,12 +115,7 @@ impl<'a> Contest<'a> {
             [claim.clone()].into()
         } else {
             // Its rivals agree with it, but may hold only some of its ports.
-            let is_free = |port: &&u16| claim.holds_on(**port) && !rivals.iter().any(|rival| rival.holds_on(**port));
-            self.ports
-                .iter()
-                .filter(is_free)
-                .map(|&port| Arc::new(Claim { port: Some(port), ..Claim::clone(claim) }))
-                .collect()
+            free_ports.into_iter().map(|port| Arc::new(Claim { port: Some(port), ..Claim::clone(claim) })).collect()
         };
         if rivals.is_empty() && claim.backends.is_empty() && matches!(claim.host, HostPattern::Pattern(_)) {
             self.reserved.insert(&claim.host, claim);

@@ -2,7 +2,10 @@
 
 use std::path::Path;
 
-use super::{Failure, print, table::Table};
+use super::{
+    Failure, print,
+    table::{Table, host_cell},
+};
 use crate::{
     config::{Config, Flags},
     policy::Rules,
@@ -23,7 +26,7 @@ pub fn check(file: &Path) -> Result<(), Failure> {
             None => member.target.to_string(),
         });
         table.row(&[
-            &route.port.map_or_else(|| route.host.to_string(), |port| format!("{}:{port}", route.host)),
+            &host_cell(&route.host, route.port),
             &joined(targets),
             &joined(policy.iter().map(|(key, value)| format!("{key} {value}"))),
         ]);

@@ -7,7 +7,7 @@ use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
     Failure, print,
-    table::{BOLD, FAINT, GREEN, RED, Table, YELLOW, paint},
+    table::{BOLD, FAINT, GREEN, RED, Table, YELLOW, host_cell, paint},
     top,
 };
 use crate::{
@@ -154,7 +154,7 @@ fn routes(Routes { routes, rejected }: &Routes) -> String {
     const ENDPOINTS_SHOWN: usize = 6;
     let mut table = Table::new(&["HOST", "SOURCE", "TARGET", ">CONNECTIONS", "ENDPOINTS"]);
     for route in routes {
-        let host = route.port.map_or(route.host.clone(), |port| format!("{}:{port}", route.host));
+        let host = host_cell(&route.host, route.port);
         let endpoints = match (route.endpoints.len(), &route.problem) {
             (0, Some(problem)) => format!("none: {}", problem.split(';').next().unwrap_or_default()),
             (0..=ENDPOINTS_SHOWN, _) => joined(&route.endpoints),

@@ -1,8 +1,16 @@
 //! Aligned columns. Every cell is made printable, since many come from a client or an object.
 
-use std::{fmt::Write, io};
+use std::{
+    fmt::{Display, Write},
+    io,
+};
 
 use crate::text::printable;
+
+/// A route's host, with its public port where it holds on only one.
+pub fn host_cell(host: impl Display, port: Option<u16>) -> String {
+    port.map_or_else(|| host.to_string(), |port| format!("{host}:{port}"))
+}
 
 pub struct Table {
     /// Whether each column is aligned to the right.

@@ -72,7 +72,8 @@ impl Flow {
         }
     }
 
-    pub fn pump(&mut self, from: &mut Stream, to: &mut Stream, tools: &mut Tools, now: Tick) -> Stop {
+    /// While the relay `is_sound`, neither side has failed, so a hang-up is an orderly end.
+    pub fn pump(&mut self, from: &mut Stream, to: &mut Stream, is_sound: bool, tools: &mut Tools, now: Tick) -> Stop {
         let mut read = 0;
         while self.has_work(from, to) {
             let step = if self.holds_bytes() {
@@ -82,7 +83,7 @@ impl Flow {
             } else if let Some(pipe) = self.burst.filter(|_| !from.urgent).and_then(|_| tools.pipes.take(now)) {
                 self.splice_in(from, pipe, tools)
             } else {
-                self.copy(from, to, &mut tools.scratch)
+                self.copy(from, to, is_sound, &mut tools.scratch)
             };
             match step {
                 Ok(count) => read += count,
@@ -92,7 +93,7 @@ impl Flow {
         Stop::Blocked
     }
 
-    fn copy(&mut self, from: &mut Stream, to: &mut Stream, scratch: &mut [u8]) -> Result<usize, Stop> {
+    fn copy(&mut self, from: &mut Stream, to: &mut Stream, is_sound: bool, scratch: &mut [u8]) -> Result<usize, Stop> {
         let count = match from.receive(scratch) {
             Ok(0) => return Err(Stop::EndOfStream),
             Ok(count) => count,
@@ -101,7 +102,7 @@ impl Flow {
         };
         self.burst = (count == scratch.len()).then_some(count as u32);
         // The end had come before this short read, so it needs no read of its own, and can share a segment with these bytes.
-        let is_last = from.has_ended_in_order() && !from.urgent && count < scratch.len();
+        let is_last = is_sound && from.hung_up && !from.urgent && count < scratch.len();
         let result =
             if is_last { socket::send_last(&*to, &scratch[..count]) } else { socket::send(&*to, &scratch[..count]) };
         let sent = self.count_written(result, to)?;

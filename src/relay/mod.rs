@@ -129,7 +129,7 @@ impl Relay {
         }
         for side in Side::BOTH {
             let [from, to] = self.streams.get_disjoint_mut([side as usize, side.other() as usize]).expect("two sides");
-            match self.flows[side as usize].pump(from, to, tools, now) {
+            match self.flows[side as usize].pump(from, to, self.failure.is_none(), tools, now) {
                 Stop::Blocked => {}
                 Stop::TurnOver => progress = Progress::TurnOver,
                 Stop::EndOfStream => self.pass_on_end(side),
@@ -187,7 +187,7 @@ impl Relay {
         self.failure.get_or_insert(Failure { side, kind });
         self.flows[side.other() as usize].abandon();
         let stream = self.stream(side);
-        (stream.readable, stream.hung_up, stream.has_failed) = (true, true, true);
+        (stream.readable, stream.hung_up) = (true, true);
     }
 
     /// Takes the relay apart without a word to either peer.
@@ -207,10 +207,10 @@ impl Relay {
 
     pub fn resume(state: &RelayState, sockets: [OwnedFd; 2], [to_backend, to_client]: [Bytes; 2]) -> Self {
         let flow = |side: usize, held| Flow::holding(held, state.delivered[side], state.finished[side]);
-        let mut streams = sockets.map(Stream::shared);
-        if let Some(failure) = state.failure {
-            streams[failure.side as usize].has_failed = true;
+        Self {
+            streams: sockets.map(Stream::shared),
+            flows: [flow(0, to_backend), flow(1, to_client)],
+            failure: state.failure,
         }
-        Self { streams, flows: [flow(0, to_backend), flow(1, to_client)], failure: state.failure }
     }
 }

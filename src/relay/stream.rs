@@ -20,7 +20,6 @@ pub struct Stream {
     pub hung_up: bool,
     /// The peer has sent TCP urgent data, at which a read stops short and a splice stalls.
     pub urgent: bool,
-    pub has_failed: bool,
     error_reported: bool,
 }
 
@@ -34,7 +33,6 @@ impl Stream {
             writable: true,
             hung_up: false,
             urgent: false,
-            has_failed: false,
             error_reported: false,
         }
     }
@@ -52,10 +50,6 @@ impl Stream {
         self.hung_up |= over;
         self.urgent |= flags.contains(EventFlags::PRI);
         self.error_reported |= flags.contains(EventFlags::ERR);
-    }
-
-    pub fn has_ended_in_order(&self) -> bool {
-        self.hung_up && !self.has_failed
     }
 
     /// The error that epoll reported. No read or write might be due that would find it.

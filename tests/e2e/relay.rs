@@ -200,9 +200,9 @@ fn an_idle_connection_holds_two_descriptors_and_at_most_two_kibibytes() {
         (client, server)
     };
     let _first: Vec<_> = (0..COUNT).map(open_used).collect();
-    let before = stage.gateway.memory();
+    let before = stage.gateway.memory("RssAnon");
     let _second: Vec<_> = (0..COUNT).map(open_used).collect();
     becomes(|| stage.gateway.descriptors(), at_rest + 4 * COUNT);
-    let each = stage.gateway.memory().saturating_sub(before) / COUNT;
+    let each = stage.gateway.memory("RssAnon").saturating_sub(before) / COUNT;
     assert!(each <= 2048, "{each} bytes");
 }

@@ -134,7 +134,7 @@ impl Watch {
             Presence::Served => return self.presence = Presence::MissingSince(Instant::now()),
             Presence::MissingSince(since) if since.elapsed() < BELIEVE_LOSS_AFTER => return,
             Presence::Absent => {}
-            Presence::Unknown | Presence::MissingSince(_) if is_warning => {
+            Presence::Unknown if is_warning => {
                 warn!("cannot read {}: {why}", K::RESOURCE.plural)
             }
             Presence::Unknown | Presence::MissingSince(_) => info!("no {} to read: {why}", K::RESOURCE.plural),

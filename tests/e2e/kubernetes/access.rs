@@ -54,7 +54,7 @@ fn under_namespaced_rbac_it_says_what_it_lacks_and_a_right_that_is_taken_away_co
 
         cluster.kubectl("delete clusterrolebinding reader");
         cluster.restart();
-        let denials = || cluster.requests().iter().filter(|request| *request == "list ingressclasses").count();
+        let denials = || cluster.requests(|request| request == "list ingressclasses");
         let before = denials();
         eventually("it has been denied for a good while", || denials() > before + 5);
         assert_says(gateway.get("/readyz").1, &["ready\n", "ingressclasses: forbidden (403)"]);

@@ -20,12 +20,10 @@ fn one_of_two_writes_only_what_changes_and_the_other_takes_over_when_it_is_kille
         [&leader, &follower].into_iter().for_each(assert_each_sample_name_is_routed);
         cluster.event("kafka/odd", "Invalid");
 
-        let count = |wanted: fn(&str) -> bool| cluster.requests().iter().filter(|request| wanted(request)).count();
-        let writes = || count(|request| request.starts_with("patch") || request == "create events");
-        let renewals = || count(|request| request == "update leases");
-        let (settled, renewed) = (writes(), renewals());
+        let renewals = || cluster.requests(|request| request == "update leases");
+        let (settled, renewed) = (cluster.writes(), renewals());
         eventually("the Lease has been renewed twice", || renewals() >= renewed + 2);
-        assert_eq!((settled, writes()), (7, 7), "one for each of six statuses and one Event");
+        assert_eq!((settled, cluster.writes()), (7, 7), "one for each of six statuses and one Event");
         assert!(follower.log("leading").is_empty());
 
         leader.process.kill();
@@ -37,6 +35,6 @@ fn one_of_two_writes_only_what_changes_and_the_other_takes_over_when_it_is_kille
             "ResolvedRefs=False/BackendNotFound",
         );
         assert_eq!(cluster.get("events -n kafka")["items"].as_array().unwrap().len(), 1);
-        assert_eq!(count(|request| request.ends_with("secrets")), 0);
+        assert_eq!(cluster.requests(|request| request.ends_with("secrets")), 0);
     });
 }

@@ -235,10 +235,10 @@ impl Gateway {
         fs::read_dir(format!("/proc/{}/fd", self.process.id())).unwrap().count()
     }
 
-    /// Resident memory that is not backed by a file, in bytes.
-    pub fn memory(&self) -> usize {
+    /// In bytes. `RssAnon` is what is resident and not backed by a file, and `VmHWM` the most that was ever resident.
+    pub fn memory(&self, figure: &str) -> usize {
         let status = fs::read_to_string(format!("/proc/{}/status", self.process.id())).unwrap();
-        let kibibytes = status.lines().find_map(|line| line.strip_prefix("RssAnon:")).unwrap();
+        let kibibytes = status.lines().find_map(|line| line.strip_prefix(figure)?.strip_prefix(':')).unwrap();
         kibibytes.trim_end_matches("kB").trim().parse::<usize>().unwrap() << 10
     }
 }

@@ -187,9 +187,7 @@ impl Cluster {
     /// A Service on port 9095, with one endpoint, whose backend says the Service's name.
     pub fn serve(&self, service: &str, annotations: Value) -> Backend {
         let backend = Backend::at("10.244.9.9:0", service);
-        let mut object = self::service(service);
-        object["metadata"]["annotations"] = annotations;
-        self.apply_all([object, slice(service, "tcp", &[&backend])]);
+        self.apply_all([annotated(self::service(service), annotations), slice(service, "tcp", &[&backend])]);
         backend
     }
 
@@ -224,15 +222,21 @@ impl Cluster {
         message
     }
 
-    /// Each request of a gateway so far, as `VERB RESOURCE`.
-    pub fn requests(&self) -> Vec<String> {
+    /// Of status and Events. The Lease is not counted.
+    pub fn writes(&self) -> usize {
+        self.requests(|request| request.starts_with("patch") || request == "create events")
+    }
+
+    /// Counts the gateways' requests so far. `wanted` sees each as `VERB RESOURCE`.
+    pub fn requests(&self, wanted: impl Fn(&str) -> bool) -> usize {
         let log = fs::read_to_string(self.directory.join("audit.log")).unwrap();
         let entries = log.lines().filter_map(|line| serde_json::from_str::<Value>(line).ok());
         entries
             .filter_map(|entry| {
                 Some(format!("{} {}", entry["verb"].as_str()?, entry["objectRef"]["resource"].as_str()?))
             })
-            .collect()
+            .filter(|request| wanted(request))
+            .count()
     }
 }
 
