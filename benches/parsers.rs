@@ -5,7 +5,7 @@ use std::{hint::black_box, sync::Arc};
 use criterion::{Criterion, criterion_group, criterion_main};
 use rustls::{ClientConfig, ClientConnection, RootCertStore};
 use snigate::{
-    host::{HostIndex, HostName, HostPattern},
+    model::host::{HostIndex, HostName, HostPattern},
     wire::hello::{Hello, HelloScanner},
 };
 

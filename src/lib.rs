@@ -1,35 +1,42 @@
 //! The library exists for snigate's own tests, benchmarks and fuzz targets. No Rust API is offered.
+//!
+//! A module imports only from those that are declared below it.
 
 #![doc(hidden)]
 
-mod admin;
-mod catalog;
-mod claim;
+// The process.
 pub mod cli;
-mod clock;
-pub mod config;
-mod connections;
+
+mod app;
+
+// What operators touch.
+mod admin;
 mod control;
-mod drain;
 mod handover;
-pub mod host;
-mod journal;
-mod lifecycle;
-mod limits;
-mod metrics;
-mod outcome;
-mod policy;
+mod inspect;
+
+// Where routes come from.
+mod source;
+
+mod catalog;
+
+// What moves bytes, on the workers.
 mod proxy;
 mod relay;
+
+// What all of these share.
 mod route;
-mod source;
-mod status;
+mod telemetry;
+
+pub mod config;
+
+mod api;
+
+pub mod wire;
+
+pub mod model;
+
 mod sys;
-pub mod target;
+
 #[cfg(test)]
 mod testing;
-mod text;
-mod tls;
-mod upstream;
-mod values;
-pub mod wire;

@@ -3,7 +3,7 @@
 
 use std::cmp::Reverse;
 
-use snigate::{
+use snigate::model::{
     host::{HostIndex, HostName, HostPattern},
     target::Target,
 };

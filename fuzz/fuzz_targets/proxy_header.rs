@@ -1,7 +1,7 @@
 //! A header that parses does so in any cutting, and says the same when it is written again.
 #![no_main]
 
-use snigate::wire::proxy_header::{Header, Version, encode, parse};
+use snigate::{model::policy::ProxyVersion, wire::proxy_header::{Header, encode, parse}};
 
 libfuzzer_sys::fuzz_target!(|wire: &[u8]| {
     let Header::Complete { length, addresses } = parse(wire) else { return };
@@ -11,7 +11,7 @@ libfuzzer_sys::fuzz_target!(|wire: &[u8]| {
     }
 
     let Some((source, destination)) = addresses else { return };
-    for version in [Version::V1, Version::V2] {
+    for version in [ProxyVersion::V1, ProxyVersion::V2] {
         let written = encode(version, source, destination);
         assert_eq!(parse(&written), Header::Complete { length: written.len(), addresses });
     }

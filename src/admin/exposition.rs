@@ -14,11 +14,10 @@ use std::{
 };
 
 use crate::{
-    clock::Tick,
-    metrics,
-    outcome::{Outcome, Reason},
+    model::outcome::{Outcome, Reason},
     route::{RouteFigures, Routing},
-    sys,
+    sys::{self, clock::Tick},
+    telemetry::metrics,
 };
 
 #[derive(Default)]

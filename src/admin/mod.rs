@@ -31,10 +31,9 @@ use tokio::{
 use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
-    lifecycle::Lifecycle,
-    metrics,
     proxy::Proxy,
     sys::socket::Spare,
+    telemetry::{metrics, readiness::Lifecycle},
     wire::proxy_header::{self, Header},
 };
 

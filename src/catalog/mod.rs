@@ -14,12 +14,14 @@ use tokio::sync::watch;
 use tracing::{error, warn};
 
 use crate::{
-    claim::{Claim, Rejection, Source},
     config::Config,
-    metrics,
-    policy::ZoneRule,
+    model::{
+        policy::ZoneRule,
+        request::{Claim, Rejection, Source},
+        text::printable,
+    },
     route::{Routing, Table},
-    text::printable,
+    telemetry::metrics,
 };
 
 /// All that one source asks for.

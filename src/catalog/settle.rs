@@ -7,15 +7,17 @@ use foldhash::HashMap;
 use smallvec::SmallVec;
 
 use crate::{
-    claim::{Backend, Cause, Claim, Rejection, Role, Source},
     config::Config,
-    host::{Captures, HostIndex, HostPattern},
-    policy::{Policy, Rules},
+    model::{
+        host::{Captures, HostIndex, HostPattern},
+        policy::{Policy, Rules},
+        request::{Backend, Cause, Claim, Rejection, Role, Source},
+        target::Target,
+    },
     route::{
         Route,
-        directory::{Directory, service_key},
+        endpoints::{Directory, service_key},
     },
-    target::Target,
 };
 
 pub fn settle(mut claims: Vec<&Arc<Claim>>, config: &Config, directory: &Directory) -> (Vec<Route>, Vec<Rejection>) {

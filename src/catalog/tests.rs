@@ -2,12 +2,14 @@ use std::sync::Arc;
 
 use super::settle::settle;
 use crate::{
-    claim::{Backend, Claim, Origin, Role, Source},
     config::{Config, Flags},
-    host::{HostName, HostPattern},
-    policy::Rules,
-    route::{Table, directory::Directory},
-    target::Target,
+    model::{
+        host::{HostName, HostPattern},
+        policy::Rules,
+        request::{Backend, Claim, Origin, Role, Source},
+        target::Target,
+    },
+    route::{Table, endpoints::Directory},
 };
 
 fn object(namespace: &str, created: i64, host: &str, target: &str) -> Claim {

@@ -3,13 +3,16 @@
 use std::path::Path;
 
 use super::{
-    Failure, print,
+    print,
     table::{Table, host_cell},
 };
 use crate::{
+    app::Failure,
     config::{Config, Flags},
-    policy::Rules,
-    text::{counted, joined, printable},
+    model::{
+        policy::Rules,
+        text::{counted, joined, printable},
+    },
 };
 
 pub fn check(file: &Path) -> Result<(), Failure> {

@@ -6,20 +6,24 @@ use anyhow::anyhow;
 use serde::{Serialize, de::DeserializeOwned};
 
 use super::{
-    Failure, print,
+    print,
     table::{BOLD, FAINT, GREEN, RED, Table, YELLOW, host_cell, paint},
     top,
 };
 use crate::{
-    control::{
-        Request, Selection, client,
-        explain::{Explanation, Query, Status},
-        reports::{Closing, Connections, Routes, Upgraded},
+    api::{
+        client,
+        explanation::{Explanation, Status},
+        report::{Closing, Connections, Readiness, Routes, Upgraded},
+        request::{Query, Request, Selection},
     },
-    host::HostName,
-    lifecycle::Readiness,
-    text::{counted, human_age, human_bytes, joined, printable, quoted},
-    values::{self, Parsed},
+    app::Failure,
+    model::{
+        host::HostName,
+        parse::{self, Parsed},
+        text::{counted, human_age, human_bytes, joined, printable, quoted},
+    },
+    proxy::Filter,
 };
 
 #[derive(clap::Subcommand)]
@@ -60,7 +64,7 @@ pub enum Command {
         #[arg(long, conflicts_with_all = ["route", "client", "endpoint"])]
         all: bool,
         /// Spread the closes evenly across this time
-        #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = values::duration)]
+        #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = parse::duration)]
         over: Duration,
         #[command(flatten)]
         gateway: Gateway,
@@ -96,13 +100,14 @@ pub struct Gateway {
 fn host_and_port(text: &str) -> Parsed<(HostName, Option<u16>)> {
     let (host, port) = text.trim().rsplit_once(':').map_or((text.trim(), None), |(host, port)| (host, Some(port)));
     let host = HostName::parse(host).map_err(|error| format!("{} is not one exact name: {error}", quoted(host)))?;
-    Ok((host, port.map(values::port).transpose()?))
+    Ok((host, port.map(parse::port).transpose()?))
 }
 
 impl Command {
     pub fn run(self) -> Result<(), Failure> {
-        let checked =
-            |selection: Selection| selection.filter().map(|_| selection).map_err(|why| Failure::usage(anyhow!(why)));
+        let checked = |selection: Selection| {
+            Filter::parse(&selection).map(|_| selection).map_err(|why| Failure::usage(anyhow!(why)))
+        };
         let finding_unless = |fine| if fine { Ok(()) } else { Err(Failure::Finding) };
         match self {
             Self::Routes(gateway) => gateway.show(&Request::Routes, routes).map(drop),

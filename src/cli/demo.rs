@@ -22,11 +22,11 @@ use tokio::{
 };
 use tokio_rustls::{TlsAcceptor, TlsConnector};
 
-use super::{
-    Failure, block_on, print,
-    run::{Gateway, Options, prepare_process},
+use super::print;
+use crate::{
+    app::{Failure, Gateway, Options, block_on, prepare_process},
+    wire::tls,
 };
-use crate::tls;
 
 const BROKERS: [u8; 3] = [1, 2, 3];
 const PATTERN: &str = "b{id}.kafka.localhost";

@@ -3,8 +3,6 @@
 mod check;
 mod commands;
 mod demo;
-mod logging;
-mod run;
 mod table;
 mod top;
 
@@ -16,7 +14,11 @@ use std::{
 
 use clap::{CommandFactory, Parser, Subcommand};
 
-use crate::text::printable;
+use crate::{
+    app::{self, Failure},
+    model::text::printable,
+    telemetry::logging,
+};
 
 /// Puts a whole Kafka cluster behind one port: routes TLS by its server name, without terminating it.
 #[derive(Parser)]
@@ -29,7 +31,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     /// Run the gateway
-    Run(Box<run::Options>),
+    Run(Box<app::Options>),
     /// Run the gateway in front of three built-in TLS servers, and show each name reaching its own
     Demo {
         /// Exit after showing it
@@ -47,30 +49,9 @@ enum Command {
     Completions { shell: clap_complete::Shell },
 }
 
-/// Why a command did not succeed.
-#[derive(Debug)]
-enum Failure {
-    /// It has printed what it found.
-    Finding,
-    Error(anyhow::Error),
-    Usage(anyhow::Error),
-}
-
-impl<E: Into<anyhow::Error>> From<E> for Failure {
-    fn from(error: E) -> Self {
-        Self::Error(error.into())
-    }
-}
-
-impl Failure {
-    fn usage(error: impl Into<anyhow::Error>) -> Self {
-        Self::Usage(error.into())
-    }
-}
-
 pub fn main() -> ExitCode {
     let result = match Cli::parse().command {
-        Command::Run(options) => run::run(*options),
+        Command::Run(options) => app::run(*options),
         Command::Demo { once } => demo::demo(once),
         Command::Check { file } => check::check(&file),
         Command::Control(command) => command.run(),
@@ -99,17 +80,4 @@ fn print(text: &str) -> Result<(), Failure> {
         Err(error) if error.kind() != io::ErrorKind::BrokenPipe => Err(error.into()),
         _ => Ok(()),
     }
-}
-
-/// Whether a stream is a terminal whose user has not turned colour off.
-fn takes_colour(stream: &impl io::IsTerminal) -> bool {
-    stream.is_terminal() && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty())
-}
-
-/// The control side: one thread, so a relist competes with no worker for a lock.
-fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(8).build()?;
-    let result = runtime.block_on(work);
-    runtime.shutdown_background();
-    result
 }

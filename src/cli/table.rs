@@ -5,7 +5,7 @@ use std::{
     io,
 };
 
-use crate::text::printable;
+use crate::{model::text::printable, telemetry::logging::takes_colour};
 
 /// A route's host, with its public port where it holds on only one.
 pub fn host_cell(host: impl Display, port: Option<u16>) -> String {
@@ -56,5 +56,5 @@ pub const YELLOW: u8 = 33;
 
 /// Plain when standard output is piped.
 pub fn paint(style: u8, text: &str) -> String {
-    if super::takes_colour(&io::stdout()) { format!("\x1b[{style}m{text}\x1b[0m") } else { text.into() }
+    if takes_colour(&io::stdout()) { format!("\x1b[{style}m{text}\x1b[0m") } else { text.into() }
 }

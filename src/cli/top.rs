@@ -12,13 +12,14 @@ use std::{
 use rustix::termios::{LocalModes, OptionalActions, Termios, tcgetattr, tcgetwinsize, tcsetattr};
 
 use super::{
-    Failure, print,
+    print,
     table::{BOLD, Table, paint},
 };
 use crate::{
-    control::{Request, client, reports::Traffic},
+    api::{client, report::Traffic, request::Request},
+    app::Failure,
+    model::text::human_bytes,
     sys,
-    text::human_bytes,
 };
 
 const INTERVAL: Duration = Duration::from_secs(1);

@@ -4,9 +4,9 @@ use super::{
     Fault,
     yaml::{Node, Value},
 };
-use crate::{
+use crate::model::{
+    parse::Parsed,
     text::{joined, nearest, quoted},
-    values::Parsed,
 };
 
 const MERGE_KEY: &str = "<<";

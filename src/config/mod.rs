@@ -11,22 +11,24 @@ use std::{
     fmt,
     fs::File,
     io::{self, Read},
-    net::{IpAddr, Ipv6Addr, SocketAddr},
+    net::{Ipv6Addr, SocketAddr},
     path::{Path, PathBuf},
     sync::Arc,
     time::Duration,
 };
 
-use ipnet::IpNet;
-
 use crate::{
-    claim::{Backend, Claim, Member, Origin},
-    host::{HostName, HostPattern},
-    policy::Rules,
+    model::{
+        host::HostPattern,
+        listener::Listener,
+        ownership::Ownership,
+        parse::{self, Parsed},
+        policy::Rules,
+        request::{Backend, Claim, Member, Origin},
+        target::Target,
+        text::{joined, list_items, printable, quoted},
+    },
     sys,
-    target::Target,
-    text::{joined, list_items, printable, quoted},
-    values::Parsed,
 };
 
 const MAX_FILE_BYTES: u64 = 32 << 20;
@@ -44,31 +46,10 @@ pub struct Config {
     pub routes: Vec<Arc<Claim>>,
 }
 
-#[derive(Clone, Debug, PartialEq)]
-pub struct Listener {
-    pub address: SocketAddr,
-    pub public_port: u16,
-    pub proxy_protocol: Option<ProxyProtocol>,
-    /// Makes it a plain TCP listener, whose connections all take this name's route.
-    pub host: Option<HostName>,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct ProxyProtocol {
-    pub from: Vec<IpNet>,
-    pub optional: bool,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Drain {
     pub delay: Duration,
     pub over: Duration,
-}
-
-#[derive(Clone, Debug, PartialEq)]
-pub struct Ownership {
-    pub host: HostPattern,
-    pub owners: Vec<Box<str>>,
 }
 
 impl Default for Config {
@@ -82,18 +63,6 @@ impl Default for Config {
             defaults: Rules::default(),
             routes: Vec::new(),
         }
-    }
-}
-
-impl Listener {
-    pub fn on(address: SocketAddr) -> Self {
-        Self { address, public_port: address.port(), proxy_protocol: None, host: None }
-    }
-}
-
-impl ProxyProtocol {
-    pub fn trusts(&self, peer: IpAddr) -> bool {
-        self.from.iter().any(|network| network.contains(&peer))
     }
 }
 
@@ -212,16 +181,12 @@ pub fn route_flag(text: &str) -> Parsed<Arc<Claim>> {
     let form = "write HOST=TARGET, as in b{id}.kafka.example.com=k8s://kafka/broker-{id}:9095";
     let (host, targets) =
         text.split_once('=').filter(|(_, targets)| list_items(targets).next().is_some()).ok_or(form)?;
-    let host = parse_host(host)?;
+    let host = parse::host(host)?;
     let members = list_items(targets).map(|text| Ok(Member { target: parse_target(text, &host)?, zone: None }));
     let backend = Backend { weight: 1, members: members.collect::<Parsed<_>>()? };
     // Older than any line of the file, so that the flag wins.
     let origin = Origin { created: -1, ..Origin::file("flag", "--route") };
     Ok(Arc::new(Claim::new(host, vec![backend], Arc::default(), origin.into())))
-}
-
-pub fn parse_host(text: &str) -> Parsed<HostPattern> {
-    HostPattern::parse(text).map_err(|error| format!("{} is not a host: {error}", quoted(text)))
 }
 
 fn parse_target(text: &str, host: &HostPattern) -> Parsed<Target> {

@@ -3,17 +3,19 @@
 use std::{collections::HashMap, net::SocketAddr, sync::Arc};
 
 use super::{
-    Config, Fault, Listener, Ownership, ProxyProtocol,
+    Config, Fault,
     field::{Field, Section},
-    parse_host, parse_target,
+    parse_target,
     yaml::Node,
 };
-use crate::{
-    claim::{Backend, Claim, Member, Origin},
+use crate::model::{
     host::{HostName, HostPattern},
+    listener::{Listener, ProxyProtocol},
+    ownership::Ownership,
+    parse::{self, Parsed},
     policy::{KEYS, Key, Rules},
+    request::{Backend, Claim, Member, Origin},
     text::{list_items, quoted},
-    values::{self, Parsed},
 };
 
 pub fn config(root: &Node, file_name: &str) -> Result<Config, Fault> {
@@ -24,14 +26,14 @@ pub fn config(root: &Node, file_name: &str) -> Result<Config, Fault> {
     }
     if let Some(field) = top.get("limits") {
         let limits = field.section(&["maxConnections", "helloTimeout"])?;
-        let count_or_auto = |text| values::unless_word("auto", text, values::count);
+        let count_or_auto = |text| parse::unless_word("auto", text, parse::count);
         config.max_connections = limits.optional("maxConnections", count_or_auto)?.flatten();
-        config.hello_timeout = limits.optional("helloTimeout", values::timeout)?.unwrap_or(config.hello_timeout);
+        config.hello_timeout = limits.optional("helloTimeout", parse::timeout)?.unwrap_or(config.hello_timeout);
     }
     if let Some(field) = top.get("drain") {
         let drain = field.section(&["delay", "over"])?;
-        config.drain.delay = drain.optional("delay", values::duration)?.unwrap_or(config.drain.delay);
-        config.drain.over = drain.optional("over", values::duration)?.unwrap_or(config.drain.over);
+        config.drain.delay = drain.optional("delay", parse::duration)?.unwrap_or(config.drain.delay);
+        config.drain.over = drain.optional("over", parse::duration)?.unwrap_or(config.drain.over);
     }
     if let Some(field) = top.get("claims") {
         config.owners = owners(field)?;
@@ -51,7 +53,7 @@ fn listeners(field: &Field) -> Result<Vec<Listener>, Fault> {
     let mut listeners: Vec<Listener> = Vec::new();
     for item in field.items() {
         let section = item.section(&["address", "publicPort", "proxyProtocol", "host"])?;
-        let address = section.require("address")?.parse(values::listen_address)?;
+        let address = section.require("address")?.parse(parse::listen_address)?;
         if address.port() != 0 && listeners.iter().any(|earlier| earlier.address == address) {
             return Err(item.fault(format!("{address} is listed twice; keep one of the two")));
         }
@@ -71,7 +73,7 @@ fn listeners(field: &Field) -> Result<Vec<Listener>, Fault> {
             |text| HostName::parse(text).map_err(|error| format!("{} is not one exact name: {error}", quoted(text)));
         listeners.push(Listener {
             address,
-            public_port: section.optional("publicPort", values::port)?.unwrap_or(address.port()),
+            public_port: section.optional("publicPort", parse::port)?.unwrap_or(address.port()),
             proxy_protocol: section.get("proxyProtocol").map(proxy_protocol).transpose()?,
             host: section.optional("host", one_name)?,
         });
@@ -85,12 +87,12 @@ fn proxy_protocol(field: &Field) -> Result<ProxyProtocol, Fault> {
     if from.is_empty() {
         return Err(field.fault("`from` is empty; list the load balancer's CIDRs"));
     }
-    Ok(ProxyProtocol { from, optional: section.optional("optional", values::flag)?.unwrap_or(false) })
+    Ok(ProxyProtocol { from, optional: section.optional("optional", parse::flag)?.unwrap_or(false) })
 }
 
 /// A list, whose items may be separated by commas as in an annotation.
 fn networks(field: &Field) -> Result<Vec<ipnet::IpNet>, Fault> {
-    Ok(field.parse_items(|text| list_items(text).map(values::network).collect::<Parsed<Vec<_>>>())?.concat())
+    Ok(field.parse_items(|text| list_items(text).map(parse::network).collect::<Parsed<Vec<_>>>())?.concat())
 }
 
 fn owners(field: &Field) -> Result<Vec<Ownership>, Fault> {
@@ -128,7 +130,7 @@ fn routes(field: &Field, file_name: &str) -> Result<Vec<Arc<Claim>>, Fault> {
     let mut shared = Arc::<Rules>::default();
     let route = |item: Field| {
         let section = item.section(&known)?;
-        let port = section.optional("port", values::port)?;
+        let port = section.optional("port", parse::port)?;
         let host = seen.new_host(section.require("host")?, port)?;
         let to = section.require("to")?;
         let members = to.items().iter().map(|item| member(item, &host)).collect::<Result<Box<[_]>, _>>()?;
@@ -161,7 +163,7 @@ struct FirstLines(HashMap<HostPattern, Vec<(Option<u16>, usize)>>);
 
 impl FirstLines {
     fn new_host(&mut self, field: &Field, port: Option<u16>) -> Result<HostPattern, Fault> {
-        let host = field.parse(parse_host)?;
+        let host = field.parse(parse::host)?;
         let earlier = self.0.entry(host.clone()).or_default();
         if let Some((_, line)) =
             earlier.iter().find(|(other, _)| port.zip(*other).is_none_or(|(port, other)| port == other))

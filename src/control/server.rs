@@ -6,7 +6,7 @@ use serde::Serialize;
 use tokio::{
     io::{AsyncBufReadExt, AsyncReadExt, AsyncWriteExt, BufReader},
     net::{UnixStream, unix::UCred},
-    sync::{Semaphore, mpsc, watch},
+    sync::{Semaphore, mpsc},
     time::{sleep, timeout},
 };
 use tokio_util::{
@@ -15,15 +15,17 @@ use tokio_util::{
 };
 use tracing::{info, warn};
 
-use super::{Request, Socket, explain, reports, upgrade};
+use super::{Socket, upgrade};
 use crate::{
-    catalog::Catalog,
-    handover::{Candidacy, Identity, Successor, Welcome},
-    lifecycle::{Lifecycle, Readiness},
-    outcome::Outcome,
-    proxy::Proxy,
-    status::Address,
-    text::printable,
+    api::{
+        report::{self, Readiness},
+        request::Request,
+        take_over::{Candidacy, Welcome},
+    },
+    handover::{self, Identity, Successor},
+    inspect::{explain, routes, traffic},
+    model::{outcome::Outcome, text::printable},
+    proxy::Filter,
 };
 
 const MAX_REQUEST_BYTES: u64 = 16 << 10;
@@ -33,10 +35,7 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// What the commands look at and act on.
 pub struct Control {
-    pub proxy: Arc<Proxy>,
-    pub catalog: Arc<Catalog>,
-    pub lifecycle: Lifecycle,
-    pub addresses: watch::Receiver<Option<Vec<Address>>>,
+    pub gateway: explain::Gateway,
     pub identity: Identity,
     pub successors: mpsc::Sender<Successor>,
     /// One permit, held for as long as a take-over runs.
@@ -106,26 +105,26 @@ fn encode<T: Serialize>(answer: Result<T, String>) -> Vec<u8> {
 
 impl Control {
     async fn answer(&self, request: Request) -> Result<Vec<u8>, String> {
-        let proxy = &self.proxy;
+        let proxy = &self.gateway.proxy;
         Ok(match request {
-            Request::Routes => encode(Ok(reports::routes(&proxy.routing).await)),
-            Request::Explain(query) => encode(explain::explain(self, &query).await),
+            Request::Routes => encode(Ok(routes::routes(&proxy.routing).await)),
+            Request::Explain(query) => encode(explain::explain(&self.gateway, &query).await),
             Request::Connections(selection) => {
-                encode(Ok(reports::Connections { connections: proxy.list(selection.filter()?.into()).await }))
+                encode(Ok(report::Connections { connections: proxy.list(Filter::parse(&selection)?.into()).await }))
             }
-            Request::Traffic => encode(Ok(reports::traffic(proxy).await)),
+            Request::Traffic => encode(Ok(traffic::traffic(proxy).await)),
             Request::Close { selection, over_ms } => {
                 let over = Duration::from_millis(over_ms);
-                let closing = proxy.close(selection.filter()?.into(), over, Outcome::ClosedByOperator).await;
+                let closing = proxy.close(Filter::parse(&selection)?.into(), over, Outcome::ClosedByOperator).await;
                 let [route, client, endpoint] = [selection.route, selection.client, selection.endpoint]
                     .map(|given| given.as_deref().map(printable));
                 info!(connections = closing, ?over, route, client, endpoint, "closing on an operator's command");
-                encode(Ok(reports::Closing { closing, over_seconds: over.as_secs_f64() }))
+                encode(Ok(report::Closing { closing, over_seconds: over.as_secs_f64() }))
             }
             Request::Ready { instance } if instance.is_some() && instance != self.identity.instance => {
                 encode(Ok(Readiness { ready: false, notes: vec!["another instance answers on this socket".into()] }))
             }
-            Request::Ready { .. } => encode(Ok(self.lifecycle.readiness())),
+            Request::Ready { .. } => encode(Ok(self.gateway.lifecycle.readiness())),
             Request::Upgrade => encode(upgrade::start_successor(&self.handed_over).await),
             Request::TakeOver(_) => unreachable!("a take-over keeps the stream, so it never comes here"),
         })
@@ -133,7 +132,7 @@ impl Control {
 
     async fn consider(&self, mut stream: UnixStream, peer: UCred, candidacy: &Candidacy) -> Option<()> {
         let verdict = if peer.uid() == own_user() {
-            candidacy.judge(&self.identity, self.proxy.limits.active())
+            handover::judge(candidacy, &self.identity, self.gateway.proxy.limits.active())
         } else {
             Err(format!("the gateway runs as user {}, and only the same user may take over", own_user()))
         };

@@ -3,10 +3,7 @@
 use std::{
     fs::{self, DirBuilder},
     io,
-    os::unix::{
-        fs::{DirBuilderExt, FileTypeExt, MetadataExt},
-        net::UnixStream,
-    },
+    os::unix::fs::{DirBuilderExt, FileTypeExt, MetadataExt},
     path::{Path, PathBuf},
 };
 
@@ -14,18 +11,6 @@ use anyhow::{Context, ensure};
 use rustix::fs::{Mode, fchmod};
 use socket2::{Domain, SockAddr, Type};
 use tokio::net::UnixListener;
-
-/// Whether a gateway listens at `path`. One that we may not talk to is an error.
-pub fn answers(path: &Path) -> anyhow::Result<bool> {
-    match UnixStream::connect(path) {
-        Ok(_) => Ok(true),
-        Err(error) if matches!(error.kind(), io::ErrorKind::NotFound | io::ErrorKind::ConnectionRefused) => Ok(false),
-        Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-            Err(error).with_context(|| format!("{} belongs to another user; run as that user", path.display()))
-        }
-        Err(error) => Err(error).with_context(|| format!("cannot use {} as a control socket", path.display())),
-    }
-}
 
 /// Bound under a name of its own, until it is moved to its path in one step.
 pub struct Socket {

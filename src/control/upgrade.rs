@@ -10,7 +10,7 @@ use rustix::process::{Pid, Signal, kill_process};
 use tokio::time::{Instant, timeout};
 use tokio_util::sync::CancellationToken;
 
-use super::reports::Upgraded;
+use crate::api::report::Upgraded;
 
 const PATIENCE: Duration = Duration::from_secs(60);
 

@@ -16,8 +16,7 @@ use std::{
 use anyhow::{Context, anyhow, ensure};
 use bytes::Bytes;
 
-use super::Message;
-use crate::sys::passing;
+use crate::{api::take_over::Message, sys::passing};
 
 /// How long either process waits for the other at any one step. An offered batch stands still
 /// for this long if the new process hangs.

@@ -12,10 +12,11 @@ use anyhow::bail;
 use futures::executor::block_on;
 use tracing::info;
 
-use super::{Message, Offered, Sockets, channel::Channel};
+use super::channel::Channel;
 use crate::{
-    proxy::{Cursor, Parked, Proxy},
-    text::printable,
+    api::take_over::{Message, Offered},
+    model::text::printable,
+    proxy::{Cursor, Parked, Proxy, Sockets},
 };
 
 /// Stops accepting and hands everything over. After an error, every connection that was not

@@ -16,13 +16,17 @@ use futures::executor::block_on;
 use tracing::{info, warn};
 
 use super::{
-    Candidacy, Identity, Message, Offered, SocketName, Sockets, VERSIONS, Welcome,
+    Identity,
     channel::{Channel, Frame},
 };
 use crate::{
-    config,
-    control::{self, Request},
-    proxy::{Parked, Proxy},
+    api::{
+        client,
+        request::Request,
+        take_over::{Candidacy, Message, Offered, SocketName, VERSIONS, Welcome},
+    },
+    model::listener::Listener,
+    proxy::{Parked, Proxy, Sockets},
     sys,
 };
 
@@ -34,7 +38,7 @@ pub struct Heir {
     pub control: PathBuf,
     pub identity: Identity,
     pub proxy: Arc<Proxy>,
-    pub listeners: Vec<config::Listener>,
+    pub listeners: Vec<Listener>,
     pub admin: SocketAddr,
 }
 
@@ -63,7 +67,7 @@ impl Heir {
             };
             // A dying process closes its sockets one by one.
             thread::sleep(Duration::from_millis(200));
-            if control::answers(&self.control).is_ok_and(|answers| !answers) {
+            if client::answers(&self.control).is_ok_and(|answers| !answers) {
                 warn!("the old process is gone ({error:#}); going on with what it had handed over");
                 break None;
             }
@@ -114,9 +118,9 @@ impl Heir {
             network_namespace: sys::process::network_namespace(),
             capacity: self.proxy.limits.budget.connections.saturating_sub(self.proxy.limits.active()),
         };
-        let stream = control::client::connect(&self.control, &Request::TakeOver(candidacy), WELCOME_TIMEOUT)?;
+        let stream = client::connect(&self.control, &Request::TakeOver(candidacy), WELCOME_TIMEOUT)?;
         // A byte at a time: reading ahead would drop the descriptors of the first offer.
-        let Welcome { version, connections } = control::client::read_answer(BufReader::with_capacity(1, &stream))?;
+        let Welcome { version, connections } = client::read_answer(BufReader::with_capacity(1, &stream))?;
         ensure!(
             VERSIONS.contains(&version),
             "the old process chose version {version} of the exchange, which this one does not speak"

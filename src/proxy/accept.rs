@@ -11,16 +11,20 @@ use std::{
 use rustix::io::Errno;
 
 use super::{
-    Listener,
-    greeting::Greeting,
+    ListeningSocket,
+    preread::Greeting,
     worker::{LISTENER_TOKEN, Visitor, Worker},
 };
 use crate::{
-    clock::Tick,
-    config,
-    outcome::{Reason, Refusal},
+    model::{
+        listener::Listener,
+        outcome::{Reason, Refusal},
+    },
     relay::Stream,
-    sys::socket::{self, Spare},
+    sys::{
+        clock::Tick,
+        socket::{self, Spare},
+    },
     wire::proxy_header::canonical,
 };
 
@@ -30,7 +34,7 @@ const PAUSE: Duration = Duration::from_millis(50);
 const LAST_SWEEP: usize = 4096;
 
 pub struct Acceptor {
-    listeners: Vec<Arc<Listener>>,
+    listeners: Vec<Arc<ListeningSocket>>,
     /// Grows while clients queue up. At 1, no accept is spent on finding the queue empty.
     batch: usize,
     last_batch_at: Tick,
@@ -63,7 +67,7 @@ pub fn exhausted(error: Errno) -> Refusal {
 
 impl Worker {
     /// Nobody is accepted on them before `start_accepting`.
-    pub fn set_listeners(&mut self, listeners: Vec<Arc<Listener>>) {
+    pub fn set_listeners(&mut self, listeners: Vec<Arc<ListeningSocket>>) {
         self.pause_accepting(self.now);
         (self.acceptor.listeners, self.acceptor.paused_until) = (listeners, None);
     }
@@ -81,7 +85,7 @@ impl Worker {
     }
 
     /// The one listener with this configured address.
-    pub fn listener_at(&self, address: SocketAddr) -> Option<&Listener> {
+    pub fn listener_at(&self, address: SocketAddr) -> Option<&ListeningSocket> {
         let mut same = self.acceptor.listeners.iter().filter(|listener| listener.config.address == address);
         same.next().filter(|_| same.next().is_none()).map(Arc::as_ref)
     }
@@ -90,7 +94,7 @@ impl Worker {
     pub fn resume_accepting_when_due(&mut self) -> Option<Tick> {
         if self.acceptor.paused_until.take_if(|until| *until <= self.now).is_some() {
             let mut tokens = LISTENER_TOKEN..;
-            let mut watch = |listener: &Arc<Listener>| {
+            let mut watch = |listener: &Arc<ListeningSocket>| {
                 self.poller.watch_listener(&listener.socket, tokens.next().unwrap_or_default())
             };
             if !self.acceptor.listeners.iter().all(|listener| watch(listener).is_ok()) {
@@ -127,7 +131,7 @@ impl Worker {
     }
 
     /// Whether more clients may be waiting.
-    fn accept_one(&mut self, listener: &Listener) -> bool {
+    fn accept_one(&mut self, listener: &ListeningSocket) -> bool {
         // Another thread may have taken the descriptor that the last `shed` let go of.
         self.acceptor.spare.refill();
         match socket::accept(&listener.socket) {
@@ -142,7 +146,7 @@ impl Worker {
     }
 
     /// Spends the spare descriptor on refusing one client, who would otherwise hang in the queue.
-    fn shed(&mut self, listener: &Listener, error: Errno) -> bool {
+    fn shed(&mut self, listener: &ListeningSocket, error: Errno) -> bool {
         self.acceptor.spare.release();
         let shed = socket::accept(&listener.socket).map(|(_socket, peer)| peer);
         self.acceptor.spare.refill();
@@ -160,7 +164,7 @@ impl Worker {
 
     /// The kernel wakes mostly the same worker, so each newcomer is offered to one other in turn.
     /// It moves only where that one has clearly less to do, since moving costs a wake-up.
-    fn assign(&mut self, socket: OwnedFd, peer: SocketAddr, listener: Arc<config::Listener>) {
+    fn assign(&mut self, socket: OwnedFd, peer: SocketAddr, listener: Arc<Listener>) {
         let mailboxes = &self.proxy.mailboxes;
         self.acceptor.next_peer = (self.acceptor.next_peer + 1) % (mailboxes.len() - 1).max(1);
         let other = &mailboxes[(self.index + 1 + self.acceptor.next_peer) % mailboxes.len()];

@@ -5,7 +5,8 @@
 
 use std::time::Duration;
 
-use crate::{clock::Tick, connections::Handle};
+use super::slab::Handle;
+use crate::sys::clock::Tick;
 
 /// So many connections in one period keep each other's peers busy while they wait.
 const CROWD: u32 = 16;
@@ -45,7 +46,7 @@ impl Batching {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::connections::Connections;
+    use crate::proxy::slab::Connections;
 
     /// The rest after each of 30 turns, which take 30 µs and begin `apart` µs after one another.
     fn rests(connections: usize, apart: u64, has_spliced: bool) -> Vec<u128> {

@@ -3,8 +3,8 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Filter, Proxy, worker::Stage};
-use crate::{clock::Tick, connections::Handle, outcome::Outcome};
+use super::{Filter, Proxy, slab::Handle, worker::Stage};
+use crate::{model::outcome::Outcome, sys::clock::Tick};
 
 /// A connection is quiet once no byte has moved for this long.
 const QUIET: Duration = Duration::from_millis(100);

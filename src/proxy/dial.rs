@@ -7,20 +7,21 @@ use smallvec::SmallVec;
 
 use super::{
     accept::exhausted,
-    greeting::{Greeting, HeaderState},
+    preread::Greeting,
+    redial,
     session::Session,
+    slab::Handle,
     worker::{Stage, Worker},
 };
 use crate::{
-    clock::Tick,
-    connections::Handle,
-    limits::Slot,
-    outcome::{Reason, Refusal},
-    policy::Policy,
+    api::take_over::HeaderState,
+    model::{
+        outcome::{Reason, Refusal, Side},
+        policy::Policy,
+    },
     relay::{Relay, Stream},
-    route::{Candidate, EndpointUse, Side},
-    sys::{poll::EventFlags, socket},
-    upstream::{self, DialError},
+    route::{Candidate, EndpointUse, dial_error::DialError, limits::Slot},
+    sys::{clock::Tick, poll::EventFlags, socket},
     wire::proxy_header::{self, canonical},
 };
 
@@ -183,7 +184,7 @@ impl Worker {
             let health = &attempt.endpoint.health;
             let is_busy = health.last_answer() >= attempt.began;
             let redial_at =
-                upstream::redial_delay(health.handshake_time(), attempt.redials, is_busy).map(|delay| syn_sent + delay);
+                redial::redial_delay(health.handshake_time(), attempt.redials, is_busy).map(|delay| syn_sent + delay);
             if redial_at.is_none_or(|redial_at| self.now < redial_at) {
                 attempt.handshake = Some((backend, syn_sent));
                 return Ok(Step::WaitUntil(redial_at.map_or(deadline, |redial_at| redial_at.min(deadline))));

@@ -7,18 +7,19 @@ mod accept;
 mod batching;
 mod closing;
 mod dial;
-mod greeting;
-mod inspect;
+mod listeners;
+mod listing;
 mod pacing;
 mod park;
 mod pending;
+mod preread;
+mod redial;
 mod session;
+mod slab;
 mod worker;
 
 use std::{
     io,
-    net::SocketAddr,
-    os::fd::OwnedFd,
     sync::{
         Arc,
         atomic::{AtomicUsize, Ordering::Relaxed},
@@ -30,28 +31,18 @@ use std::{
 
 use tokio::sync::oneshot;
 
-pub use inspect::{AddressFilter, ConnectionInfo, Filter};
-pub use park::{Cursor, Parked, ParkedState};
+pub use listeners::{ListeningSocket, Sockets};
+pub use listing::{AddressFilter, Filter};
+pub use park::{Cursor, Parked};
 
 use self::worker::Worker;
-use crate::{config, journal::Journal, limits::Limits, route::Routing, sys};
+use crate::{
+    route::{Routing, limits::Limits},
+    sys,
+    telemetry::connection_log::Journal,
+};
 
 pub const WORKER_THREAD_PREFIX: &str = "worker-";
-
-/// A bound socket that clients connect to.
-#[derive(Debug)]
-pub struct Listener {
-    pub config: Arc<config::Listener>,
-    pub socket: OwnedFd,
-    /// Differs from the configured address for port 0, and without IPv6.
-    pub bound: SocketAddr,
-}
-
-impl Listener {
-    pub fn new(config: &config::Listener, socket: OwnedFd) -> io::Result<Arc<Self>> {
-        Ok(Arc::new(Self { config: Arc::new(config.clone()), bound: sys::socket::local_address(&socket)?, socket }))
-    }
-}
 
 /// The workers, and what they share.
 pub struct Proxy {
@@ -119,13 +110,13 @@ impl Proxy {
 
     /// Makes these the listeners that the workers accept on. With none, newcomers wait in the
     /// kernel's queue for as long as some process keeps the sockets open.
-    pub async fn accept_on(&self, listeners: &[Arc<Listener>]) {
+    pub async fn accept_on(&self, listeners: &[Arc<ListeningSocket>]) {
         self.prepare_to_accept_on(listeners).await;
         self.ask_all(Worker::start_accepting).await;
     }
 
     /// Makes these our listeners, but leaves their clients in the kernel's queue for now.
-    pub async fn prepare_to_accept_on(&self, listeners: &[Arc<Listener>]) {
+    pub async fn prepare_to_accept_on(&self, listeners: &[Arc<ListeningSocket>]) {
         if !listeners.is_empty() {
             self.routing.listeners.store(Arc::new(listeners.iter().map(|listener| listener.bound).collect()));
         }

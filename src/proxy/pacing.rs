@@ -7,7 +7,7 @@ use std::{collections::VecDeque, net::SocketAddr};
 
 use foldhash::HashMap;
 
-use crate::connections::Handle;
+use super::slab::Handle;
 
 /// For all workers together. A Kafka broker's backlog is 50.
 const HANDSHAKES_PER_ENDPOINT: usize = 32;

@@ -1,31 +1,30 @@
 //! Takes connections out of the workers as plain values, and puts such values back to work, in
 //! this process or in another. Neither peer can tell.
-//!
-//! [`ParkedState`] is part of the take-over exchange: a change here is a new version of it.
 
 use std::{
-    net::SocketAddr,
     os::fd::OwnedFd,
     sync::{Arc, atomic::Ordering::Relaxed},
     time::Duration,
 };
 
 use bytes::Bytes;
-use serde::{Deserialize, Serialize};
 
 use super::{
-    Listener, Proxy,
-    greeting::{Greeting, HeaderState},
+    ListeningSocket, Proxy,
+    preread::Greeting,
     session::{Seen, Session},
+    slab::Handle,
     worker::{Stage, Visitor, Worker},
 };
 use crate::{
-    config,
-    connections::Handle,
-    host::HostName,
-    outcome::Outcome,
-    relay::{Relay, RelayState, Stream},
-    route::{EndpointUse, Side},
+    api::take_over::{ParkedStage, ParkedState},
+    model::{
+        host::HostName,
+        listener::Listener,
+        outcome::{Outcome, Side},
+    },
+    relay::{Relay, Stream},
+    route::EndpointUse,
 };
 
 /// Two descriptors each must fit in one message.
@@ -40,40 +39,6 @@ pub struct Parked {
     pub sockets: Vec<OwnedFd>,
     /// Read and not yet written, by the side that sent them.
     pub held: [Bytes; 2],
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-pub struct ParkedState {
-    client: SocketAddr,
-    age_ms: u64,
-    #[serde(flatten)]
-    stage: ParkedStage,
-}
-
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-#[serde(tag = "stage", rename_all = "snake_case")]
-enum ParkedStage {
-    /// Also for one that was being dialled: the backend has had no byte, so the dial starts over.
-    Greeting { listener: SocketAddr, public_port: u16, host: Option<String>, header: HeaderState },
-    Relaying {
-        name: Option<String>,
-        route: Arc<str>,
-        endpoint: SocketAddr,
-        cross_zone: bool,
-        idle_ms: u64,
-        idle_timeout_ms: Option<u64>,
-        half_close_timeout_ms: u64,
-        relay: RelayState,
-    },
-}
-
-impl ParkedState {
-    pub fn socket_count(&self) -> usize {
-        match self.stage {
-            ParkedStage::Greeting { .. } => 1,
-            ParkedStage::Relaying { .. } => 2,
-        }
-    }
 }
 
 /// How far [`Proxy::park_some`] has come.
@@ -188,14 +153,8 @@ impl Worker {
         match (state.stage, sockets.next(), sockets.next()) {
             (ParkedStage::Greeting { listener, public_port, host, header }, Some(socket), _) => {
                 let listener = self.listener_at(listener).map_or_else(
-                    || {
-                        Arc::new(config::Listener {
-                            public_port,
-                            host: host_name(host),
-                            ..config::Listener::on(listener)
-                        })
-                    },
-                    |own: &Listener| own.config.clone(),
+                    || Arc::new(Listener { public_port, host: host_name(host), ..Listener::on(listener) }),
+                    |own: &ListeningSocket| own.config.clone(),
                 );
                 let mut greeting = Greeting::new(Stream::shared(socket), client, listener, accepted);
                 (greeting.header, greeting.received) = (header, held[0].to_vec());

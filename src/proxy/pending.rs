@@ -8,10 +8,15 @@ use std::{collections::BTreeSet, sync::atomic::Ordering::Relaxed};
 use foldhash::{HashMap, HashSet};
 
 use super::{
-    greeting::Greeting,
+    preread::Greeting,
+    slab::Handle,
     worker::{Stage, Worker},
 };
-use crate::{clock::Tick, connections::Handle, host::HostName, outcome::Reason, route::dns::Question};
+use crate::{
+    model::{host::HostName, outcome::Reason},
+    route::dns::Question,
+    sys::clock::Tick,
+};
 
 #[derive(Default)]
 pub struct Pending {

@@ -4,17 +4,15 @@ use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use super::{
     closing::Closing,
+    slab::Handle,
     worker::{Stage, Visitor, Worker},
 };
 use crate::{
-    clock::Tick,
-    connections::Handle,
-    journal::Ended,
-    limits::Slot,
-    outcome::Outcome,
-    policy::Policy,
+    model::{outcome::Outcome, policy::Policy},
     relay::{Progress, Relay},
-    route::EndpointUse,
+    route::{EndpointUse, limits::Slot},
+    sys::clock::Tick,
+    telemetry::connection_log::Ended,
 };
 
 /// After one side fails, how long the other may stall before it is reset without the last bytes.

@@ -9,21 +9,29 @@ use std::{
 };
 
 use super::{
-    Job, Mailbox, Proxy, accept::Acceptor, batching::Batching, dial::Dial, greeting::Greeting, pacing::Gates,
-    pending::Pending, session::Session,
+    Job, Mailbox, Proxy,
+    accept::Acceptor,
+    batching::Batching,
+    dial::Dial,
+    pacing::Gates,
+    pending::Pending,
+    preread::Greeting,
+    session::Session,
+    slab::{Connections, Handle},
 };
 use crate::{
-    clock::Tick,
-    connections::{Connections, Handle},
-    host::HostName,
-    journal::Refused,
-    outcome::{Reason, Refusal},
+    model::{
+        host::HostName,
+        outcome::{Reason, Refusal, Side},
+    },
     relay::Tools,
-    route::{RouteFigures, Side},
+    route::RouteFigures,
     sys::{
         self,
+        clock::Tick,
         poll::{Event, EventFlags, Poller},
     },
+    telemetry::connection_log::Refused,
 };
 
 pub const BELL_TOKEN: u64 = u64::MAX;

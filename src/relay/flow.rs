@@ -7,7 +7,7 @@ use bytes::{Buf, Bytes};
 use rustix::io::Errno;
 
 use super::{Stream, Tools, pipes::PooledPipe};
-use crate::{clock::Tick, sys::socket};
+use crate::sys::{clock::Tick, socket};
 
 pub const SCRATCH_BYTES: usize = 64 << 10;
 /// A flow goes back to copying after a burst smaller than this.

@@ -13,12 +13,16 @@ use std::os::fd::OwnedFd;
 
 use bytes::Bytes;
 use rustix::{io::Errno, net::Shutdown};
-use serde::{Deserialize, Serialize};
 
 pub use stream::Stream;
 
 use self::flow::{Flow, SCRATCH_BYTES, Stop};
-use crate::{clock::Tick, metrics, outcome::Outcome, route::Side, sys};
+use crate::{
+    api::take_over::{Failure, FailureKind, RelayState},
+    model::outcome::{Outcome, Side},
+    sys::{self, clock::Tick},
+    telemetry::metrics,
+};
 
 /// What one worker lends to each of its relays in turn.
 pub struct Tools {
@@ -48,22 +52,6 @@ pub struct Relay {
     failure: Option<Failure>,
 }
 
-/// One side is gone. The other is reset once it has been given what came before.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Failure {
-    side: Side,
-    kind: FailureKind,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "snake_case")]
-enum FailureKind {
-    Reset,
-    /// It closed in order, and reset only because more was sent to it.
-    ResetAfterEnd,
-    Lost,
-}
-
 #[derive(Debug, PartialEq, Eq)]
 pub enum Progress {
     /// Nothing can be done before the next event.
@@ -71,14 +59,6 @@ pub enum Progress {
     /// More can be done, but others should go first.
     TurnOver,
     Finished(Outcome),
-}
-
-/// A relay at rest, as a plain value: with its sockets and held bytes, it can resume anywhere.
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub struct RelayState {
-    delivered: [u64; 2],
-    finished: [bool; 2],
-    failure: Option<Failure>,
 }
 
 impl Relay {

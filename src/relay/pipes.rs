@@ -2,7 +2,7 @@
 
 use std::{rc::Rc, time::Duration};
 
-use crate::{clock::Tick, sys::pipe::Pipe};
+use crate::sys::{clock::Tick, pipe::Pipe};
 
 const CLOSE_UNUSED_AFTER: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_secs(1);

@@ -9,11 +9,12 @@ use smallvec::SmallVec;
 
 use super::{EndpointHealth, Located, Resolved, Route, Routing};
 use crate::{
-    claim::Backend,
-    clock::Tick,
-    outcome::{Reason, Refusal},
-    policy::{Balance, Policy, ZoneRule},
-    sys,
+    model::{
+        outcome::{Reason, Refusal},
+        policy::{Balance, Policy, ZoneRule},
+        request::Backend,
+    },
+    sys::{self, clock::Tick},
 };
 
 const MAX_ATTEMPTS: usize = 16;

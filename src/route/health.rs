@@ -12,7 +12,7 @@ use std::{
 };
 
 use super::SharedMap;
-use crate::clock::{AtomicTick, Tick};
+use crate::sys::clock::{AtomicTick, Tick};
 
 /// How long an endpoint is tried last after a failed dial.
 const AVOID_FOR: Duration = Duration::from_secs(5);

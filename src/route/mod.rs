@@ -4,12 +4,14 @@
 //! change in place, without a new table. Nothing here closes a connection.
 
 mod balance;
-pub mod directory;
+pub mod dial_error;
 pub mod dns;
-mod figures;
+pub mod endpoints;
 mod health;
+pub mod limits;
+mod listing;
 mod resolve;
-mod survey;
+mod stats;
 mod table;
 
 use std::net::SocketAddr;
@@ -17,10 +19,10 @@ use std::net::SocketAddr;
 use arc_swap::{ArcSwap, ArcSwapOption};
 
 pub use balance::{Candidate, pick_backend};
-pub use figures::{Figures, RouteFigures, Side};
 pub use health::{EndpointHealth, EndpointUse, HealthBook};
+pub use listing::Served;
 pub use resolve::{Located, Resolved};
-pub use survey::Served;
+pub use stats::{Figures, RouteFigures};
 pub use table::{Match, Route, Table};
 
 /// A map that the data path reads without a lock.
@@ -29,7 +31,7 @@ type SharedMap<K, V> = papaya::HashMap<K, V, foldhash::fast::RandomState>;
 #[derive(Debug)]
 pub struct Routing {
     pub table: ArcSwap<Table>,
-    pub directory: directory::Directory,
+    pub directory: endpoints::Directory,
     pub dns: dns::Cache,
     pub health: HealthBook,
     pub figures: Figures,
@@ -43,7 +45,7 @@ impl Routing {
     pub fn new(dns: dns::Cache) -> Self {
         Self {
             table: ArcSwap::default(),
-            directory: directory::Directory::default(),
+            directory: endpoints::Directory::default(),
             dns,
             health: HealthBook::default(),
             figures: Figures::default(),

@@ -6,15 +6,17 @@ use smallvec::SmallVec;
 
 use super::{
     Match, Routing,
-    directory::{Condition, Endpoint},
     dns::Question,
+    endpoints::{Condition, Endpoint},
 };
 use crate::{
-    claim::{Backend, Member},
-    clock::Tick,
-    host::{HostName, HostPattern, Template},
-    target::{ServicePort, ServiceTarget, Target, numbered_address},
-    text::joined,
+    model::{
+        host::{HostName, HostPattern, Template},
+        request::{Backend, Member},
+        target::{ServicePort, ServiceTarget, Target, numbered_address},
+        text::joined,
+    },
+    sys::clock::Tick,
 };
 
 #[derive(Clone, Debug, PartialEq)]
@@ -183,7 +185,7 @@ impl<'a> Search<'a> {
     }
 
     fn add_service(&mut self, wanted: &ServiceTarget, target: &Target) -> Result<(), Gap> {
-        let key = super::directory::service_key(&wanted.namespace, &self.expand(&wanted.name)?);
+        let key = super::endpoints::service_key(&wanted.namespace, &self.expand(&wanted.name)?);
         let hostname = wanted.hostname.as_ref().map(|hostname| self.expand(hostname)).transpose()?;
         let services = self.routing.directory.services.pin();
         let Some(service) = services.get(&key) else {

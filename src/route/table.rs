@@ -2,11 +2,12 @@
 
 use std::{borrow::Cow, sync::Arc};
 
-use crate::{
-    claim::{Claim, Rejection, Source},
-    config::{Listener, Ownership},
+use crate::model::{
     host::{Captures, HostIndex, HostName, HostPattern},
+    listener::Listener,
+    ownership::Ownership,
     policy::Policy,
+    request::{Claim, Rejection, Source},
 };
 
 #[derive(Debug)]

@@ -3,17 +3,16 @@
 //! A source that fails keeps its last good state in force, and catches up when it can.
 
 pub mod consul;
-pub mod file;
 pub mod kubernetes;
 
 use std::{collections::BTreeSet, sync::Arc, time::Duration};
 
-use crate::{catalog::Catalog, config::Config, lifecycle::Lifecycle, target::Target};
+use crate::{catalog::Catalog, config::Config, model::target::Target, telemetry::readiness::Lifecycle};
 
 /// Starts Kubernetes and Consul when a flag or a target first needs them.
 pub struct Sources {
-    catalog: Arc<Catalog>,
-    lifecycle: Lifecycle,
+    pub catalog: Arc<Catalog>,
+    pub lifecycle: Lifecycle,
     kubernetes_settings: Arc<kubernetes::Settings>,
     consul_settings: consul::Settings,
     pub kubernetes: Option<kubernetes::Kubernetes>,

@@ -1,7 +1,8 @@
-//! System calls, behind safe functions over owned and borrowed descriptors.
+//! System calls and the clock, behind safe functions over owned and borrowed descriptors.
 //!
 //! All of the crate's `unsafe` is in `raw`.
 
+pub mod clock;
 pub mod passing;
 pub mod pipe;
 pub mod poll;

@@ -9,7 +9,7 @@ use tls_parser::{
     parse_tls_handshake_client_hello,
 };
 
-use crate::{
+use crate::model::{
     host::HostName,
     outcome::{Reason, Refusal},
     text::quoted,

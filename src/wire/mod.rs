@@ -2,3 +2,4 @@
 
 pub mod hello;
 pub mod proxy_header;
+pub mod tls;

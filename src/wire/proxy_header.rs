@@ -2,15 +2,11 @@
 
 use std::net::{IpAddr, SocketAddr};
 
+use crate::model::policy::ProxyVersion;
+
 use proxy_header::{Error, ParseConfig, ProxiedAddress, ProxyHeader};
 
 const SIGNATURES: [&[u8]; 2] = [b"PROXY ", b"\r\n\r\n\0\r\nQUIT\n"];
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Version {
-    V1,
-    V2,
-}
 
 #[derive(Debug, PartialEq, Eq)]
 pub enum Header {
@@ -47,7 +43,7 @@ pub fn parse(received: &[u8]) -> Header {
     }
 }
 
-pub fn encode(version: Version, source: SocketAddr, destination: SocketAddr) -> Vec<u8> {
+pub fn encode(version: ProxyVersion, source: SocketAddr, destination: SocketAddr) -> Vec<u8> {
     let as_v6 = |address: SocketAddr| match address.ip() {
         IpAddr::V4(ip) => SocketAddr::new(ip.to_ipv6_mapped().into(), address.port()),
         IpAddr::V6(_) => address,
@@ -59,8 +55,8 @@ pub fn encode(version: Version, source: SocketAddr, destination: SocketAddr) -> 
     });
     let mut bytes = Vec::new();
     match version {
-        Version::V1 => header.encode_v1(&mut bytes),
-        Version::V2 => header.encode_v2(&mut bytes),
+        ProxyVersion::V1 => header.encode_v1(&mut bytes),
+        ProxyVersion::V2 => header.encode_v2(&mut bytes),
     }
     .expect("two stream addresses of one family always encode");
     bytes
@@ -77,7 +73,7 @@ mod tests {
 
     #[test]
     fn every_prefix_of_a_header_needs_more_and_the_whole_round_trips() {
-        for version in [Version::V1, Version::V2] {
+        for version in [ProxyVersion::V1, ProxyVersion::V2] {
             for pair in
                 [["10.0.0.1:5", "10.0.0.2:443"], ["[fd00::1]:5", "[fd00::2]:443"], ["10.0.0.1:5", "[fd00::2]:443"]]
             {

@@ -16,8 +16,8 @@ pub use resolver::Resolver;
 
 use super::SharedMap;
 use crate::{
-    clock::{AtomicTick, RateLimit, Tick},
-    host::HostName,
+    model::{host::HostName, rate_limit::RateLimit},
+    sys::clock::{AtomicTick, Tick},
 };
 
 const CLIENT_LOOKUP_BURST: u32 = 256;

@@ -13,8 +13,8 @@ use super::{
     resolver::{Failure, Found, Resolver},
 };
 use crate::{
-    clock::{AtomicTick, Tick},
-    host::HostName,
+    model::host::HostName,
+    sys::clock::{AtomicTick, Tick},
 };
 
 const MAX_CLIENT_NAMES: usize = 4096;

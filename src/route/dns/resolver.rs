@@ -17,7 +17,7 @@ use hickory_resolver::{
     },
 };
 
-use crate::{host::HostName, text::causes};
+use crate::model::{host::HostName, text::causes};
 
 const SHORTEST_LIFETIME: Duration = Duration::from_secs(1);
 const LONGEST_LIFETIME: Duration = Duration::from_secs(30);

@@ -19,8 +19,8 @@ use rustls::{
 use serde::de::DeserializeOwned;
 
 use crate::{
-    text::{causes, quoted},
-    tls,
+    model::text::{causes, quoted},
+    wire::tls,
 };
 
 const BLOCK_SECONDS: u64 = 30;

@@ -24,11 +24,13 @@ use self::{
 };
 use crate::{
     catalog::{Catalog, Claims},
-    claim::{Backend, Cause, Claim, Origin, Rejection, Source},
-    host::Template,
-    lifecycle::{Check, Lifecycle},
-    route::directory::{Condition, Endpoint},
-    target::Target,
+    model::{
+        host::Template,
+        request::{Backend, Cause, Claim, Origin, Rejection, Source},
+        target::Target,
+    },
+    route::endpoints::{Condition, Endpoint},
+    telemetry::readiness::{Check, Lifecycle},
 };
 
 /// With the other queries, the two processes of a take-over stay within the agent's 200 connections.

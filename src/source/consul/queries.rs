@@ -17,11 +17,11 @@ use super::{
     instance::{HealthCheck, Instance},
 };
 use crate::{
-    clock::Tick,
-    host::{HostName, Template},
-    lifecycle::Check,
+    model::host::{HostName, Template},
     route::{Routing, dns::Question},
     source::Backoff,
+    sys::clock::Tick,
+    telemetry::readiness::Check,
 };
 
 /// Keeps a query that returns at once from spinning.

@@ -2,9 +2,9 @@
 //!
 //! Another proxy's route is not taken if it has an access rule that we cannot follow. Its port is ignored.
 
-use crate::{
-    config::parse_host,
+use crate::model::{
     host::HostPattern,
+    parse,
     policy::{Key, Rules},
     text::{list_items, quoted},
 };
@@ -65,7 +65,7 @@ pub fn read(raw: &[String], port: u16, group: &str) -> Wishes {
 
 impl Wishes {
     fn add(&mut self, host: &str, rules: Result<Rules, String>) {
-        match rules.and_then(|rules| Ok((parse_host(host)?, rules))) {
+        match rules.and_then(|rules| Ok((parse::host(host)?, rules))) {
             Ok(route) => self.routes.push(route),
             Err(why) => self.problems.push((host.into(), why)),
         }

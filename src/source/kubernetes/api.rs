@@ -8,7 +8,7 @@ use hyper::{Method, Request, header::CONTENT_TYPE};
 use serde::de::DeserializeOwned;
 use serde_json::Value;
 
-use crate::text::{causes, printable};
+use crate::model::text::{causes, printable};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
 

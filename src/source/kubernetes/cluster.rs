@@ -18,7 +18,7 @@ use super::{
         strimzi::Kafka,
     },
 };
-use crate::route::directory::Directory;
+use crate::route::endpoints::Directory;
 
 #[derive(Default)]
 pub struct Cluster {

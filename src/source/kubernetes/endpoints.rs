@@ -7,8 +7,8 @@ use super::{
     objects::core::{EndpointSlice, Service, ServicePort, SliceEndpoint},
 };
 use crate::{
-    host::HostName,
-    route::directory::{self, Condition, Directory, Endpoint, service_key},
+    model::host::HostName,
+    route::endpoints::{self, Condition, Directory, Endpoint, service_key},
 };
 
 pub fn slice_changed(
@@ -56,13 +56,13 @@ pub fn publish(cluster: &Cluster, directory: &Directory, namespace: &str, name: 
     }
 }
 
-fn join(service: &Service, slices: &[&EndpointSlice]) -> directory::Service {
-    let port = |port: &ServicePort| directory::Port {
+fn join(service: &Service, slices: &[&EndpointSlice]) -> endpoints::Service {
+    let port = |port: &ServicePort| endpoints::Port {
         name: port.name.as_str().into(),
         number: port.port,
         endpoints: slices.iter().flat_map(|slice| endpoints_of(slice, &port.name)).collect(),
     };
-    directory::Service {
+    endpoints::Service {
         ports: service.tcp_ports().map(port).collect(),
         external_name: service.external_name().and_then(|name| HostName::parse(name).ok()),
     }

@@ -3,11 +3,12 @@
 //! Watches keep a slim copy of the cluster. An endpoint change goes straight to the directory;
 //! any other change has the objects translated into claims again, by pure functions.
 
-pub mod api;
-pub mod cluster;
+mod api;
+mod cluster;
 mod endpoints;
-pub mod objects;
-pub mod translate;
+mod objects;
+pub mod status;
+mod translate;
 mod watch;
 mod zone;
 
@@ -36,9 +37,8 @@ use self::{
 };
 use crate::{
     catalog::Catalog,
-    claim::Source,
-    lifecycle::{Check, Lifecycle},
-    text::printable,
+    model::{request::Source, text::printable},
+    telemetry::readiness::{Check, Lifecycle},
 };
 
 /// A stream of changes may use half of the control thread, but delays no route by more than this.

@@ -26,10 +26,12 @@ use super::{
     objects::Meta,
 };
 use crate::{
-    claim::Source,
-    lifecycle::Check,
+    model::{
+        request::Source,
+        text::{causes, printable},
+    },
     source::Backoff,
-    text::{causes, printable},
+    telemetry::readiness::Check,
 };
 
 const PAGE: usize = 500;

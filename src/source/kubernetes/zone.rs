@@ -6,7 +6,7 @@ use serde_json::Value;
 use tracing::{info, warn};
 
 use super::api::{Api, ApiError, Resource};
-use crate::{lifecycle::Check, route::Routing, source::Backoff, text::printable};
+use crate::{model::text::printable, route::Routing, source::Backoff, telemetry::readiness::Check};
 
 const NODES: Resource = Resource { group: "", versions: &["v1"], plural: "nodes", kind: "Node", namespaced: false };
 const ZONE_LABEL: &str = "topology.kubernetes.io/zone";

@@ -3,7 +3,7 @@
 use serde::Deserialize;
 
 use super::{Meta, meta_with_few_labels, nullable};
-use crate::target;
+use crate::model::target;
 
 pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
 pub const LEGACY_CLASS: &str = "kubernetes.io/ingress.class";

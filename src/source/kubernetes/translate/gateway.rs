@@ -4,10 +4,12 @@ use std::sync::Arc;
 
 use super::{Translator, Unmet, locate, unmet};
 use crate::{
-    host::HostPattern,
-    policy::Rules,
+    model::{
+        host::HostPattern,
+        policy::Rules,
+        text::{joined, quoted},
+    },
     source::kubernetes::objects::gateway::{CONTROLLER, Gateway, GatewayClass, Listener, RouteKind, Selector},
-    text::{joined, quoted},
 };
 
 pub struct GatewayView {

@@ -4,12 +4,14 @@ use std::{collections::BTreeMap, sync::Arc};
 
 use super::{Translator, locate};
 use crate::{
-    claim::{Backend, Claim, Origin},
+    model::{
+        request::{Backend, Claim, Origin},
+        target::{ServicePort, Target},
+        text::quoted,
+    },
     source::kubernetes::objects::core::{
         DEFAULT_CLASS, Ingress, IngressBackend, IngressClass, LEGACY_CLASS, PASSTHROUGH,
     },
-    target::{ServicePort, Target},
-    text::quoted,
 };
 
 const CONTROLLER: &str = "snigate.io/ingress";

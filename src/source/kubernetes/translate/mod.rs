@@ -25,12 +25,14 @@ use super::{
 };
 use crate::{
     catalog::Claims,
-    claim::{Cause, Claim, Origin, Rejection, Source},
     config::Config,
-    host::HostPattern,
-    policy::Rules,
-    target::ServicePort,
-    text::{joined, quoted},
+    model::{
+        host::HostPattern,
+        policy::Rules,
+        request::{Cause, Claim, Origin, Rejection, Source},
+        target::ServicePort,
+        text::{joined, quoted},
+    },
 };
 
 /// All that the status writer needs to know.
@@ -150,7 +152,7 @@ impl Translator<'_> {
     }
 
     fn host(&mut self, origin: &Arc<Origin>, text: &str) -> Option<HostPattern> {
-        crate::config::parse_host(text).map_err(|why| self.reject(origin, text, why)).ok()
+        crate::model::parse::host(text).map_err(|why| self.reject(origin, text, why)).ok()
     }
 
     /// The policy in some annotations, over that of `parent`. `own_names` are not policy keys.

@@ -2,10 +2,12 @@
 
 use super::{Translator, port_numbers};
 use crate::{
-    claim::{Backend, Claim},
+    model::{
+        request::{Backend, Claim},
+        target::{ServicePort, Target},
+        text::list_items,
+    },
     source::kubernetes::objects::core::Service,
-    target::{ServicePort, Target},
-    text::list_items,
 };
 
 impl Translator<'_> {

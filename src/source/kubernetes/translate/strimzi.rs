@@ -9,12 +9,14 @@ use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
 
 use super::Translator;
 use crate::{
-    claim::{Backend, Claim, Origin, Role},
-    host::HostPattern,
-    policy::Rules,
+    model::{
+        host::HostPattern,
+        policy::Rules,
+        request::{Backend, Claim, Origin, Role},
+        target::{ServicePort, Target},
+        text::{joined, list_items, quoted},
+    },
     source::kubernetes::objects::strimzi::{Broker, CLUSTER, Kafka, Listener},
-    target::{ServicePort, Target},
-    text::{joined, list_items, quoted},
 };
 
 const OWN_NAMES: [&str; 2] = ["listeners", "group"];

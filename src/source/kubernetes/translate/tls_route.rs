@@ -8,11 +8,13 @@ use super::{
     locate, unmet,
 };
 use crate::{
-    claim::{Backend, Cause, Claim, Origin, Rejection},
-    host::HostPattern,
+    model::{
+        host::HostPattern,
+        request::{Backend, Cause, Claim, Origin, Rejection},
+        target::{ServicePort, Target},
+        text::quoted,
+    },
     source::kubernetes::objects::gateway::{BackendRef, CONTROLLER, GROUP, ParentRef, TlsRoute},
-    target::{ServicePort, Target},
-    text::quoted,
 };
 
 pub struct RouteView {

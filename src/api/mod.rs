@@ -1,0 +1,11 @@
+//! Every JSON type that leaves the process, and the client of the control socket.
+//!
+//! Users and other releases read these, so a field is never renamed or taken away.
+
+pub mod client;
+pub mod explanation;
+pub mod report;
+pub mod request;
+pub mod take_over;
+#[cfg(test)]
+mod tests;

@@ -1,0 +1,81 @@
+//! Reloads the config file when it changes, and on SIGHUP.
+//!
+//! A file that is bad, empty or missing changes nothing, and no reload closes a connection.
+
+mod changes;
+
+use std::{path::PathBuf, sync::Arc, time::Duration};
+
+use anyhow::Context;
+use tokio::signal::unix::Signal;
+use tracing::{info, warn};
+
+pub use changes::Changes;
+
+use crate::{
+    config::{Config, Flags},
+    model::text::printable,
+    route::limits::Limits,
+    source::Sources,
+    telemetry::{metrics, readiness::Check},
+};
+
+/// How long a reload waits for the endpoints of new targets, so that their routes work at once.
+const WAIT_FOR_NEW_TARGETS: Duration = Duration::from_secs(2);
+
+pub struct Reloader {
+    pub path: PathBuf,
+    pub flags: Flags,
+    pub sources: Sources,
+    pub limits: Arc<Limits>,
+    pub check: Check,
+}
+
+impl Reloader {
+    pub async fn run(mut self, mut changes: Changes, mut hangups: Signal) {
+        loop {
+            tokio::select! {
+                () = changes.changed() => {}
+                _ = hangups.recv() => {}
+            }
+            changes.settled().await;
+            match self.reload().await {
+                Ok(()) => self.check.pass(),
+                Err(error) => self
+                    .check
+                    .fail(format!("{}; the routes from before keep serving", printable(&format!("{error:#}")))),
+            }
+        }
+    }
+
+    async fn reload(&mut self) -> anyhow::Result<()> {
+        let (path, flags) = (self.path.clone(), self.flags.clone());
+        let load = move || Config::load(&path)?.map(|config| config.with_flags(&flags)).transpose();
+        let Some(mut config) = tokio::task::spawn_blocking(load).await?? else {
+            warn!(file = %self.path.display(), "the config file is empty, so nothing changes; `routes: []` takes every route away");
+            return Ok(());
+        };
+        let catalog = self.sources.catalog.clone();
+        let running = catalog.config();
+        if config.listeners != running.listeners {
+            config.listeners.clone_from(&running.listeners);
+            config
+                .check_routes_against_listeners()
+                .context("the routes need the new `listeners`, which need a restart or a take-over")?;
+            warn!("a change of `listeners` needs a restart or a take-over; the rest of the file is applied");
+        }
+
+        if let Err(error) = self.sources.follow(&[&running, &config]).await {
+            self.sources.follow(&[&running]).await?;
+            return Err(error);
+        }
+        _ = tokio::time::timeout(WAIT_FOR_NEW_TARGETS, self.sources.lifecycle.synced()).await;
+        let config = Arc::new(config);
+        catalog.set_config(config.clone());
+        self.limits.configure(&config);
+        self.sources.follow(&[&config]).await?;
+        metrics::count_reload();
+        info!(routes = config.routes.len(), "config reloaded");
+        Ok(())
+    }
+}

@@ -1,0 +1,159 @@
+//! Builds the long-lived parts of a gateway, and starts their background work.
+
+use std::{collections::HashSet, env, num::NonZero, sync::Arc, thread, time::Duration};
+
+use tokio::{
+    signal::unix::{SignalKind, signal},
+    sync::watch,
+    time::{MissedTickBehavior, interval},
+};
+
+use super::{Failure, Options, reload};
+use crate::{
+    catalog::Catalog,
+    config::{Config, Flags},
+    model::{address::Address, request::Source},
+    proxy::Proxy,
+    route::{
+        Routing, dns,
+        limits::{Budget, Limits},
+    },
+    source::{
+        Sources, consul,
+        kubernetes::{
+            self,
+            status::{Election, Publish, Writer},
+        },
+    },
+    sys::{self, clock::Tick},
+    telemetry::{connection_log::Journal, metrics, readiness::Lifecycle},
+};
+
+/// Of the control side's descriptors, those that Consul's queries must leave to the rest.
+const NOT_FOR_CONSUL: usize = 40;
+
+pub struct Parts {
+    pub lifecycle: Lifecycle,
+    pub catalog: Arc<Catalog>,
+    pub proxy: Arc<Proxy>,
+    pub addresses: watch::Receiver<Option<Vec<Address>>>,
+    pub election: Option<Election>,
+}
+
+impl Parts {
+    pub async fn start(options: &Options) -> Result<Self, Failure> {
+        // Also without a file: by default, SIGHUP would end the process.
+        let hangups = signal(SignalKind::hangup())?;
+        let flags = Flags { listen: options.listen.clone(), routes: options.route.clone() };
+        let watched = options.config.clone().map(|path| (reload::Changes::of(&path), path));
+        let from_file = options.config.as_deref().map(Config::load).transpose().map_err(Failure::usage)?;
+        let config = Arc::new(from_file.flatten().unwrap_or_default().with_flags(&flags).map_err(Failure::usage)?);
+
+        let workers =
+            options.workers.map_or_else(|| thread::available_parallelism().map_or(1, NonZero::get), usize::from);
+        let budget = Budget::new(
+            sys::process::raise_descriptor_limit(),
+            sys::process::memory_limit(),
+            workers,
+            config.listeners.len(),
+        );
+        let limits = Limits::new(budget);
+        limits.configure(&config);
+
+        let (dns, refresher) = dns::Cache::new();
+        tokio::spawn(refresher.run());
+        let (routing, lifecycle) = (Arc::new(Routing::new(dns)), Lifecycle::default());
+        let catalog = Arc::new(Catalog::new(routing.clone(), config.clone()));
+        let proxy = Proxy::start(routing, limits.clone(), Journal::start(options.access_log)?, options.batch_window)?;
+        find_zone(options, &catalog, &lifecycle);
+
+        let kubernetes = kubernetes::Settings {
+            sources: options.kubernetes.clone(),
+            namespaces: options.watch_namespace.iter().cloned().collect(),
+            group: options.group.clone(),
+        };
+        let connections = budget.control_descriptors - NOT_FOR_CONSUL;
+        let consul = consul::Settings { url: options.consul.clone(), group: options.group.clone(), connections };
+        let mut sources = Sources::new(catalog.clone(), lifecycle.clone(), kubernetes, consul);
+        sources.follow(&[&config]).await.map_err(Failure::Usage)?;
+        let (addresses, election) = start_status(options, sources.kubernetes.as_ref(), &catalog, &lifecycle);
+
+        let check = lifecycle.require(Source::File, "config file");
+        check.pass();
+        match watched {
+            Some((changes, path)) => {
+                tokio::spawn(reload::Reloader { path, flags, sources, limits, check }.run(changes, hangups))
+            }
+            None => tokio::spawn(async move {
+                let _kept_alive = (sources, check);
+                std::future::pending().await
+            }),
+        };
+        tokio::spawn(keep_house(catalog.clone()));
+        Ok(Self { lifecycle, catalog, proxy, addresses, election })
+    }
+}
+
+fn find_zone(options: &Options, catalog: &Arc<Catalog>, lifecycle: &Lifecycle) {
+    let given = |text: Option<String>| text.map(|text| text.trim().to_owned()).filter(|text| !text.is_empty());
+    if let Some(zone) = given(options.zone.clone()) {
+        return catalog.routing.zone.store(Some(Arc::new(zone)));
+    }
+    if let Some(node) = given(env::var("NODE_NAME").ok()) {
+        let check = lifecycle.require(Source::Kubernetes, "the zone of this Node");
+        tokio::spawn(kubernetes::learn_zone(node, catalog.routing.clone(), check));
+    }
+    let (catalog, lifecycle) = (catalog.clone(), lifecycle.clone());
+    tokio::spawn(async move {
+        lifecycle.synced().await;
+        let mut tables = catalog.changes();
+        while !catalog.warn_of_missing_zone() && tables.changed().await.is_ok() {}
+    });
+}
+
+fn start_status(
+    options: &Options,
+    kubernetes: Option<&kubernetes::Kubernetes>,
+    catalog: &Arc<Catalog>,
+    lifecycle: &Lifecycle,
+) -> (watch::Receiver<Option<Vec<Address>>>, Option<Election>) {
+    let publish = Publish { addresses: options.publish_address.clone(), service: options.publish_service.clone() };
+    let addresses =
+        publish.follow(kubernetes.map(kubernetes::Kubernetes::api), lifecycle.observe("the published address"));
+    let election = kubernetes.filter(|_| !options.kubernetes.is_empty()).map(|kubernetes| {
+        if !publish.is_configured() {
+            tracing::warn!("no --publish-address or --publish-service: Gateways and Ingresses get no address, which Strimzi's ingress listeners wait for");
+        }
+        let election = Election::enter(kubernetes.api(), &options.group, lifecycle.observe("the Lease"));
+        let writer = Writer {
+            api: kubernetes.api(),
+            catalog: catalog.clone(),
+            translations: kubernetes.translations(),
+            addresses: addresses.clone(),
+            expects_address: publish.is_configured(),
+            check: lifecycle.observe("writing status and Events"),
+        };
+        tokio::spawn(writer.run(election.leading.clone()));
+        election
+    });
+    (addresses, election)
+}
+
+/// Lets go of what is no longer needed, whether or not anyone scrapes.
+async fn keep_house(catalog: Arc<Catalog>) {
+    let routing = &catalog.routing;
+    let mut chores = interval(Duration::from_secs(5));
+    chores.set_missed_tick_behavior(MissedTickBehavior::Delay);
+    for round in 1u64.. {
+        chores.tick().await;
+        metrics::upkeep();
+        catalog.free_retired_table();
+        routing.health.forget_unused(Tick::now());
+        if round % 60 == 0 {
+            let served: HashSet<String> =
+                routing.survey(&routing.table.load_full()).map(|served| served.label()).collect();
+            routing.figures.retain(|label| served.contains(label));
+        }
+        sys::release_free_memory();
+    }
+}

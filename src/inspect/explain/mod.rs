@@ -1,0 +1,100 @@
+//! Walks a client's path through the gateway, and on to the backend's certificate.
+
+mod certificate;
+mod dns;
+mod probe;
+mod route;
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use crate::{
+    api::{
+        explanation::{Explanation, RecentRefusal, Status, Step},
+        request::Query,
+    },
+    catalog::Catalog,
+    model::{address::Address, host::HostName, text::quoted},
+    proxy::Proxy,
+    sys::clock::Tick,
+    telemetry::readiness::Lifecycle,
+};
+
+const REFUSALS_SHOWN: usize = 5;
+
+/// The parts of a running gateway that the answers are read from.
+pub struct Gateway {
+    pub proxy: Arc<Proxy>,
+    pub catalog: Arc<Catalog>,
+    pub lifecycle: Lifecycle,
+    /// The published addresses, once they are known.
+    pub addresses: watch::Receiver<Option<Vec<Address>>>,
+}
+
+#[derive(Default)]
+struct Steps(Vec<Step>);
+
+impl Steps {
+    fn ok(&mut self, step: &str, detail: impl Into<String>) {
+        self.add(step, Status::Ok, detail.into(), None);
+    }
+
+    fn skip(&mut self, step: &str, detail: impl Into<String>) {
+        self.add(step, Status::Skipped, detail.into(), None);
+    }
+
+    fn warn(&mut self, step: &str, detail: impl Into<String>, fix: impl Into<String>) {
+        self.add(step, Status::Warning, detail.into(), Some(fix.into()));
+    }
+
+    fn fail(&mut self, step: &str, detail: impl Into<String>, fix: impl Into<String>) {
+        self.add(step, Status::Failed, detail.into(), Some(fix.into()));
+    }
+
+    /// For the gateway's own messages, which give the cause, a semicolon, and the fix.
+    fn report(&mut self, step: &str, status: Status, message: &str) {
+        let (cause, fix) = message.split_once("; ").unwrap_or((message, message));
+        self.add(step, status, cause.into(), Some(fix.into()));
+    }
+
+    fn add(&mut self, step: &str, status: Status, detail: String, fix: Option<String>) {
+        self.0.push(Step { step: step.into(), status, detail, fix });
+    }
+}
+
+pub async fn explain(gateway: &Gateway, query: &Query) -> Result<Explanation, String> {
+    let name =
+        HostName::parse(&query.host).map_err(|error| format!("{} is not a name: {error}", quoted(&query.host)))?;
+    let mut steps = Steps::default();
+    let readiness = gateway.lifecycle.readiness();
+    match (readiness.ready, readiness.notes.join("; ")) {
+        (false, notes) => steps.fail(
+            "gateway",
+            format!("not ready: {notes}"),
+            "clients are not sent to a gateway that is not ready; ask another, or mend what it waits for",
+        ),
+        (true, notes) if !notes.is_empty() => {
+            steps.warn("gateway", notes, "routes may be out of date until this is mended")
+        }
+        (true, _) => {}
+    }
+    route::walk(gateway, &name, query, &mut steps).await;
+
+    let first_with = |status| steps.0.iter().find(|step| step.status == status);
+    let now = Tick::now();
+    let refusals =
+        gateway.proxy.journal.refusals_of(&name).into_iter().take(REFUSALS_SHOWN).map(|refused| RecentRefusal {
+            seconds_ago: now.since(refused.at).as_secs(),
+            client: refused.client,
+            reason: refused.refusal.reason.label().into(),
+            hint: refused.refusal.hint.into(),
+        });
+    Ok(Explanation {
+        host: name.to_string(),
+        reachable: first_with(Status::Failed).is_none(),
+        fix: first_with(Status::Failed).or(first_with(Status::Warning)).and_then(|step| step.fix.clone()),
+        recent_refusals: refusals.collect(),
+        steps: steps.0,
+    })
+}

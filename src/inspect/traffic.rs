@@ -1,0 +1,24 @@
+//! The running totals behind `snigate top`.
+
+use std::sync::{Arc, atomic::Ordering::Relaxed};
+
+use crate::{
+    api::report::{RouteTraffic, Traffic},
+    proxy::Proxy,
+};
+
+pub async fn traffic(proxy: &Proxy) -> Traffic {
+    let (connections, figures) = (proxy.list(Arc::default()).await, &proxy.routing.figures);
+    let all = figures.all();
+    let routes = all.iter().map(Arc::as_ref).chain([&figures.unrouted]).map(|route| {
+        let traffic = RouteTraffic {
+            active: route.active.load(Relaxed),
+            total: route.total.load(Relaxed),
+            // The first reason is a health probe's.
+            refused: route.refused[1..].iter().map(|count| count.load(Relaxed)).sum(),
+            bytes: route.bytes.each_ref().map(|bytes| bytes.load(Relaxed)),
+        };
+        (route.label.clone(), traffic)
+    });
+    Traffic { limit: proxy.limits.limit(), routes: routes.collect(), connections }
+}

@@ -1,0 +1,13 @@
+//! The values that every part speaks: hosts, targets, policy, listeners and outcomes. No I/O.
+
+pub mod address;
+pub mod host;
+pub mod listener;
+pub mod outcome;
+pub mod ownership;
+pub mod parse;
+pub mod policy;
+pub mod rate_limit;
+pub mod request;
+pub mod target;
+pub mod text;

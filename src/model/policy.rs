@@ -1,0 +1,253 @@
+//! What a route allows and how it dials: the same keys in the file, in annotations and in tags.
+
+use std::{net::IpAddr, sync::Arc, time::Duration};
+
+use ipnet::IpNet;
+
+use super::{
+    parse::{self, Parsed},
+    text::{list_items, nearest, quoted},
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Balance {
+    LeastConnections,
+    SourceIp,
+}
+
+/// Of the PROXY header.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ProxyVersion {
+    V1,
+    V2,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum ZoneRule {
+    Prefer,
+    Require,
+    Ignore,
+}
+
+const BALANCES: [(&str, Balance); 2] =
+    [("least-connections", Balance::LeastConnections), ("source-ip", Balance::SourceIp)];
+const ZONE_RULES: [(&str, ZoneRule); 3] =
+    [("prefer", ZoneRule::Prefer), ("require", ZoneRule::Require), ("ignore", ZoneRule::Ignore)];
+const VERSIONS: [(&str, Option<ProxyVersion>); 3] =
+    [("v1", Some(ProxyVersion::V1)), ("v2", Some(ProxyVersion::V2)), ("none", None)];
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Key {
+    MaxConnections,
+    MaxConnectionsPerClient,
+    Allow,
+    ConnectTimeout,
+    IdleTimeout,
+    HalfCloseTimeout,
+    Balance,
+    Zone,
+    SendProxyProtocol,
+}
+
+/// Each key, as the file spells it and as annotations and tags do.
+pub const KEYS: [(Key, &str, &str); 9] = [
+    (Key::MaxConnections, "maxConnections", "max-connections"),
+    (Key::MaxConnectionsPerClient, "maxConnectionsPerClient", "max-connections-per-client"),
+    (Key::Allow, "allow", "allow"),
+    (Key::ConnectTimeout, "connectTimeout", "connect-timeout"),
+    (Key::IdleTimeout, "idleTimeout", "idle-timeout"),
+    (Key::HalfCloseTimeout, "halfCloseTimeout", "half-close-timeout"),
+    (Key::Balance, "balance", "balance"),
+    (Key::Zone, "zone", "zone"),
+    (Key::SendProxyProtocol, "sendProxyProtocol", "send-proxy-protocol"),
+];
+
+/// The keys that one place sets. `Some(None)` is a key set to `none`.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Rules {
+    max_connections: Option<Option<u32>>,
+    max_connections_per_client: Option<Option<u32>>,
+    allow: Option<Arc<[IpNet]>>,
+    connect_timeout: Option<Duration>,
+    idle_timeout: Option<Option<Duration>>,
+    half_close_timeout: Option<Duration>,
+    balance: Option<Balance>,
+    zone: Option<ZoneRule>,
+    send_proxy_protocol: Option<Option<ProxyVersion>>,
+}
+
+/// The policy in force on a route.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Policy {
+    pub max_connections: Option<u32>,
+    pub max_connections_per_client: Option<u32>,
+    /// A client must be in every one of these lists.
+    pub allow: Vec<Arc<[IpNet]>>,
+    pub connect_timeout: Duration,
+    pub idle_timeout: Option<Duration>,
+    pub half_close_timeout: Duration,
+    pub balance: Balance,
+    pub zone: ZoneRule,
+    pub send_proxy_protocol: Option<ProxyVersion>,
+}
+
+impl Rules {
+    /// A value that does not parse leaves its key unset, but a broken `allow` lets nobody in.
+    pub fn set(&mut self, key: Key, text: &str) -> Parsed<()> {
+        match key {
+            Key::MaxConnections => self.max_connections = Some(parse::unless_word("none", text, parse::count)?),
+            Key::MaxConnectionsPerClient => {
+                self.max_connections_per_client = Some(parse::unless_word("none", text, parse::count)?);
+            }
+            Key::Allow => {
+                self.allow = Some(Arc::default());
+                self.allow = Some(list_items(text).map(parse::network).collect::<Parsed<_>>()?);
+            }
+            Key::ConnectTimeout => self.connect_timeout = Some(parse::timeout(text)?),
+            Key::IdleTimeout => self.idle_timeout = Some(parse::unless_word("none", text, parse::timeout)?),
+            Key::HalfCloseTimeout => self.half_close_timeout = Some(parse::timeout(text)?),
+            Key::Balance => self.balance = Some(parse::choice(text, &BALANCES)?),
+            Key::Zone => self.zone = Some(parse::choice(text, &ZONE_RULES)?),
+            Key::SendProxyProtocol => self.send_proxy_protocol = Some(parse::choice(text, &VERSIONS)?),
+        }
+        Ok(())
+    }
+
+    pub fn set_allow(&mut self, networks: Vec<IpNet>) {
+        self.allow = Some(networks.into());
+    }
+
+    /// Sets a key from an annotation or a tag. `other_names` are the rest of that place's names.
+    pub fn set_named(&mut self, name: &str, text: &str, other_names: &[&str]) -> Parsed<()> {
+        let Some(&(key, ..)) = KEYS.iter().find(|(.., kebab)| kebab.eq_ignore_ascii_case(name)) else {
+            let known = KEYS.iter().map(|(.., kebab)| *kebab).chain(other_names.iter().copied());
+            return Err(format!(
+                "{} is not a known key; did you mean `{}`?",
+                quoted(name),
+                nearest(name, known).unwrap_or_default()
+            ));
+        };
+        let effect = if key == Key::Allow { "nobody is let in until it is fixed" } else { "it is ignored" };
+        self.set(key, text).map_err(|error| format!("{error}; {effect}"))
+    }
+
+    /// Our own keys, and for the others those of `parent`.
+    pub fn or(&self, parent: &Self) -> Self {
+        Self {
+            max_connections: self.max_connections.or(parent.max_connections),
+            max_connections_per_client: self.max_connections_per_client.or(parent.max_connections_per_client),
+            allow: self.allow.clone().or_else(|| parent.allow.clone()),
+            connect_timeout: self.connect_timeout.or(parent.connect_timeout),
+            idle_timeout: self.idle_timeout.or(parent.idle_timeout),
+            half_close_timeout: self.half_close_timeout.or(parent.half_close_timeout),
+            balance: self.balance.or(parent.balance),
+            zone: self.zone.or(parent.zone),
+            send_proxy_protocol: self.send_proxy_protocol.or(parent.send_proxy_protocol),
+        }
+    }
+
+    /// For a route of the file, which may widen `defaults` too.
+    pub fn overriding(&self, defaults: &Self) -> Policy {
+        let rules = self.or(defaults);
+        let balance = rules.balance.unwrap_or(Balance::LeastConnections);
+        Policy {
+            max_connections: rules.max_connections.flatten(),
+            max_connections_per_client: rules.max_connections_per_client.flatten(),
+            allow: rules.allow.into_iter().collect(),
+            connect_timeout: rules.connect_timeout.unwrap_or(Duration::from_secs(3)),
+            idle_timeout: rules.idle_timeout.flatten(),
+            half_close_timeout: rules.half_close_timeout.unwrap_or(Duration::from_secs(300)),
+            balance,
+            // Gateways in different zones could not agree on an endpoint if each preferred its own.
+            zone: rules.zone.unwrap_or(if balance == Balance::SourceIp { ZoneRule::Ignore } else { ZoneRule::Prefer }),
+            send_proxy_protocol: rules.send_proxy_protocol.flatten(),
+        }
+    }
+
+    /// For annotations and tags, which can only narrow the `allow` and the caps of `defaults`.
+    pub fn narrowing(&self, defaults: &Self) -> Policy {
+        let mut policy = self.overriding(defaults);
+        policy.narrow(defaults);
+        policy
+    }
+}
+
+impl Policy {
+    /// Adds the `allow` of `rules`, and takes each of its caps that is lower.
+    pub fn narrow(&mut self, rules: &Rules) {
+        let lower = |own: Option<u32>, other: Option<Option<u32>>| own.into_iter().chain(other.flatten()).min();
+        self.max_connections = lower(self.max_connections, rules.max_connections);
+        self.max_connections_per_client = lower(self.max_connections_per_client, rules.max_connections_per_client);
+        self.allow.extend(rules.allow.clone().filter(|networks| !self.allow.contains(networks)));
+    }
+
+    pub fn allows(&self, client: IpAddr) -> bool {
+        self.allow.iter().all(|networks| networks.iter().any(|network| network.contains(&client)))
+    }
+
+    /// Each key that has a value, as the file would spell it.
+    pub fn describe(&self) -> Vec<(&'static str, String)> {
+        fn word<T: PartialEq>(words: &[(&str, T)], value: T) -> Option<String> {
+            words.iter().find(|(_, known)| *known == value).map(|(word, _)| (*word).to_owned())
+        }
+        let time = |duration| humantime::format_duration(duration).to_string();
+        let lists = self.allow.iter().map(|networks| format!("[{}]", crate::model::text::joined(networks.iter())));
+        let value = |key| match key {
+            Key::MaxConnections => self.max_connections.map(|cap| cap.to_string()),
+            Key::MaxConnectionsPerClient => self.max_connections_per_client.map(|cap| cap.to_string()),
+            Key::Allow => lists.clone().reduce(|own, default| format!("{own} within {default}")),
+            Key::ConnectTimeout => Some(time(self.connect_timeout)),
+            Key::IdleTimeout => self.idle_timeout.map(time),
+            Key::HalfCloseTimeout => Some(time(self.half_close_timeout)),
+            Key::Balance => word(&BALANCES, self.balance),
+            Key::Zone => word(&ZONE_RULES, self.zone),
+            Key::SendProxyProtocol => self.send_proxy_protocol.and_then(|version| word(&VERSIONS, Some(version))),
+        };
+        KEYS.iter().filter_map(|&(key, name, _)| Some((name, value(key)?))).collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn rules(pairs: &[(&str, &str)]) -> Rules {
+        let mut rules = Rules::default();
+        for (name, text) in pairs {
+            _ = rules.set_named(name, text, &[]);
+        }
+        rules
+    }
+
+    #[test]
+    fn the_file_may_widen_the_defaults_but_an_annotation_only_narrows_them() {
+        let defaults =
+            rules(&[("allow", "10.0.0.0/8"), ("max-connections", "10"), ("max-connections-per-client", "5")]);
+        let own = rules(&[
+            ("allow", "10.1.0.0/16, 192.168.0.0/16"),
+            ("max-connections", "none"),
+            ("max-connections-per-client", "2"),
+        ]);
+        let allowed =
+            |policy: &Policy| ["10.1.0.1", "10.2.0.1", "192.168.0.1"].map(|ip| policy.allows(ip.parse().unwrap()));
+
+        let file = own.overriding(&defaults);
+        assert_eq!((allowed(&file), file.max_connections), ([true, false, true], None));
+        let annotation = own.narrowing(&defaults);
+        assert_eq!(allowed(&annotation), [true, false, false]);
+        assert_eq!((annotation.max_connections, annotation.max_connections_per_client), (Some(10), Some(2)));
+    }
+
+    #[test]
+    fn an_allow_that_does_not_parse_lets_nobody_in() {
+        let policy = rules(&[("allow", "10.0.0.0/8, oops")]).narrowing(&Rules::default());
+        assert!(!policy.allows("10.0.0.1".parse().unwrap()));
+    }
+
+    #[test]
+    fn source_ip_ignores_zones_unless_told_otherwise() {
+        let zone = |pairs| rules(pairs).overriding(&Rules::default()).zone;
+        assert_eq!(zone(&[("balance", "source-ip")]), ZoneRule::Ignore);
+        assert_eq!(zone(&[("balance", "source-ip"), ("zone", "prefer")]), ZoneRule::Prefer);
+    }
+}

@@ -1,0 +1,187 @@
+//! What every source speaks: "this object wants this host sent to these backends".
+
+use std::{fmt, sync::Arc};
+
+use super::{host::HostPattern, policy::Rules, target::Target};
+
+/// In the order in which they win a conflict.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub enum Source {
+    /// The config file and `--route`.
+    File,
+    Kubernetes,
+    Consul,
+}
+
+impl Source {
+    pub const ALL: [Self; 3] = [Self::File, Self::Kubernetes, Self::Consul];
+
+    pub fn label(self) -> &'static str {
+        match self {
+            Self::File => "file",
+            Self::Kubernetes => "kubernetes",
+            Self::Consul => "consul",
+        }
+    }
+}
+
+/// The object behind a claim. Of two origins the lesser wins, so the order of fields matters.
+#[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+pub struct Origin {
+    pub source: Source,
+    /// When the object was made, in the source's own units.
+    pub created: i64,
+    /// Empty outside Kubernetes.
+    pub namespace: Box<str>,
+    pub name: Box<str>,
+    pub kind: &'static str,
+}
+
+impl Origin {
+    pub fn file(kind: &'static str, name: &str) -> Self {
+        Self { source: Source::File, created: 0, namespace: Box::default(), name: name.into(), kind }
+    }
+
+    /// Whether the `claims` setting lets this origin serve names that it gives to `owners`.
+    pub fn is_among(&self, owners: &[Box<str>]) -> bool {
+        match self.source {
+            Source::File => true,
+            Source::Kubernetes => owners.contains(&self.namespace),
+            Source::Consul => owners.iter().any(|owner| owner.strip_prefix("consul://") == Some(&self.name)),
+        }
+    }
+}
+
+impl fmt::Display for Origin {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match &*self.namespace {
+            "" => write!(f, "{} {}", self.kind, self.name),
+            namespace => write!(f, "{} {namespace}/{}", self.kind, self.name),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Claim {
+    pub host: HostPattern,
+    /// Names inside `host` that belong to a more specific Gateway listener.
+    pub except: Vec<HostPattern>,
+    /// The one public port where it holds, or `None` for all of them.
+    pub port: Option<u16>,
+    /// With none, the claim only keeps its names from others.
+    pub backends: Vec<Backend>,
+    pub rules: Arc<Rules>,
+    pub origin: Arc<Origin>,
+    pub role: Role,
+}
+
+impl Claim {
+    pub fn new(host: HostPattern, backends: Vec<Backend>, rules: Arc<Rules>, origin: Arc<Origin>) -> Self {
+        Self { host, except: Vec::new(), port: None, backends, rules, origin, role: Role::Plain }
+    }
+
+    pub fn holds_on(&self, port: u16) -> bool {
+        self.port.is_none_or(|only| only == port)
+    }
+
+    pub fn shares_a_port_with(&self, other: &Self) -> bool {
+        other.port.is_none_or(|port| self.holds_on(port))
+    }
+
+    pub fn members(&self) -> impl Iterator<Item = &Member> {
+        self.backends.iter().flat_map(|backend| &backend.members)
+    }
+}
+
+/// Ties together the claims of one Kafka listener.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Role {
+    Plain,
+    Broker {
+        listener: Arc<str>,
+    },
+    /// Withheld if a broker of the listener loses its name.
+    Bootstrap {
+        listener: Arc<str>,
+    },
+}
+
+/// A share of a route's connections. With no members, that share is refused.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Backend {
+    pub weight: u32,
+    pub members: Vec<Member>,
+}
+
+impl Backend {
+    pub fn of(target: Option<Target>) -> Self {
+        Self { weight: 1, members: target.map(|target| Member { target, zone: None }).into_iter().collect() }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Member {
+    pub target: Target,
+    /// Given in the file, for endpoints that do not say where they are.
+    pub zone: Option<Arc<str>>,
+}
+
+/// A claim that is not served, or an object that could not be turned into one.
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub struct Rejection {
+    pub origin: Arc<Origin>,
+    /// As written, since it may be what is wrong.
+    pub host: String,
+    pub port: Option<u16>,
+    pub cause: Cause,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
+pub enum Cause {
+    Conflict {
+        winner: Arc<Origin>,
+    },
+    /// The `claims` setting gives these names to others.
+    NotOwner {
+        rule: HostPattern,
+    },
+    BootstrapWithheld {
+        broker: HostPattern,
+    },
+    /// The source's own account of what is wrong, and the fix.
+    Invalid(String),
+}
+
+impl Cause {
+    /// In the form of a Kubernetes reason.
+    pub fn reason(&self) -> &'static str {
+        match self {
+            Self::Conflict { .. } => "HostConflict",
+            Self::NotOwner { .. } => "HostNotAllowed",
+            Self::BootstrapWithheld { .. } => "BootstrapWithheld",
+            Self::Invalid(_) => "Invalid",
+        }
+    }
+}
+
+impl fmt::Display for Rejection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let host = &self.host;
+        match &self.cause {
+            Cause::Conflict { winner } => {
+                write!(f, "{host} is already served by {winner}; use another name, or take it out of one of the two")
+            }
+            Cause::NotOwner { rule } => write!(
+                f,
+                "the gateway's `claims` keep {rule} for others, so {host} is not served; \
+                 use another name, or have the gateway's operator extend `claims`"
+            ),
+            Cause::BootstrapWithheld { broker } => write!(
+                f,
+                "{host} is not served while the broker name {broker} is another's, \
+                 since clients would be sent to the wrong brokers; give the brokers names of their own"
+            ),
+            Cause::Invalid(why) => f.write_str(why),
+        }
+    }
+}

@@ -1,0 +1,95 @@
+//! Everything that the table serves, with each pattern spelled out as far as its backends tell.
+//!
+//! For scrapes and commands; the data path never comes here.
+
+use std::collections::BTreeSet;
+
+use super::{Match, Resolved, Route, Routing, Table};
+use crate::{
+    model::{
+        host::{Captures, HostName, HostPattern, Template},
+        target::{ServiceTarget, Target},
+    },
+    sys::clock::Tick,
+};
+
+/// One value of the `route` label.
+#[derive(Debug)]
+pub struct Served<'a> {
+    pub route: &'a Route,
+    /// The concrete name, where this is one instance of a pattern.
+    pub instance: Option<HostName>,
+    /// `None` for a pattern whose endpoints depend on the name.
+    pub resolved: Option<Resolved>,
+}
+
+impl Served<'_> {
+    pub fn label(&self) -> String {
+        self.instance.as_ref().map_or_else(|| self.route.label().into_owned(), HostName::to_string)
+    }
+}
+
+impl Routing {
+    pub fn survey<'a>(&'a self, table: &'a Table) -> impl Iterator<Item = Served<'a>> {
+        let now = Tick::now();
+        table.routes().iter().flat_map(move |route| {
+            let backends = &route.claim.backends;
+            let varies = matches!(route.claim.host, HostPattern::Pattern(_))
+                && (backends.is_empty()
+                    || route
+                        .claim
+                        .members()
+                        .flat_map(|member| member.target.templates())
+                        .any(|template| !template.is_literal()));
+            let whole = Served {
+                route,
+                instance: None,
+                resolved: (!varies).then(|| self.resolve(&route.unmatched(), backends, now)),
+            };
+            let instances = self.instance_names(route).into_iter().filter_map(move |name| {
+                let is_ours = |found: &Match| std::ptr::eq(found.route, route);
+                let found = table.ports().find_map(|port| table.lookup(port, Some(&name)).filter(is_ours))?;
+                let resolved = Some(self.resolve(&found, backends, now)).filter(|resolved| resolved.name_is_known)?;
+                Some(Served { route, instance: Some(name), resolved: Some(resolved) })
+            });
+            std::iter::once(whole).chain(instances)
+        })
+    }
+
+    /// Runs a pattern backwards, from the services that exist to the names that reach them.
+    fn instance_names(&self, route: &Route) -> BTreeSet<HostName> {
+        let mut names = BTreeSet::new();
+        let HostPattern::Pattern(host) = &route.claim.host else {
+            return names;
+        };
+        let mut add =
+            |captures: Captures<'_>| names.extend(host.expand(captures).and_then(|name| HostName::parse(&name).ok()));
+        for member in route.claim.members().filter(|member| !member.target.templates().all(Template::is_literal)) {
+            match &member.target {
+                Target::Service(target) => self.each_service_match(target, &mut add),
+                Target::Consul { service, .. } => {
+                    self.directory.consul.pin().keys().filter_map(|name| service.captures(name)).for_each(&mut add);
+                }
+                Target::Address(_) | Target::Numbered { .. } | Target::Dns { .. } => {}
+            }
+        }
+        names
+    }
+
+    fn each_service_match(&self, target: &ServiceTarget, mut visit: impl FnMut(Captures<'_>)) {
+        for (key, service) in self.directory.services.pin().iter() {
+            let name = key.strip_prefix(&*target.namespace).and_then(|rest| rest.strip_prefix('/'));
+            let Some(outer) = name.and_then(|name| target.name.captures(name)) else {
+                continue;
+            };
+            let Some(hostname) = &target.hostname else {
+                visit(outer);
+                continue;
+            };
+            let endpoints = service.port(&target.port).into_iter().flat_map(|port| &port.endpoints);
+            for inner in endpoints.flat_map(|endpoint| &endpoint.names).filter_map(|name| hostname.captures(name)) {
+                visit(Captures { id: inner.id.or(outer.id), name: inner.name.or(outer.name) });
+            }
+        }
+    }
+}

@@ -1,0 +1,69 @@
+//! Each route's counters. They are kept by label, so they live on across tables.
+
+use std::{
+    net::IpAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
+    },
+};
+
+use foldhash::HashMap;
+use parking_lot::Mutex;
+
+use super::SharedMap;
+use crate::model::outcome::{Outcome, Reason};
+
+#[derive(Debug, Default)]
+pub struct Figures {
+    routes: SharedMap<Arc<str>, Arc<RouteFigures>>,
+    /// For clients that are refused before a route is found.
+    pub unrouted: RouteFigures,
+}
+
+#[derive(Debug, Default)]
+pub struct RouteFigures {
+    pub label: Arc<str>,
+    pub active: AtomicU32,
+    pub total: AtomicU64,
+    /// By the side that sent them.
+    pub bytes: [AtomicU64; 2],
+    pub cross_zone_bytes: AtomicU64,
+    pub ended: [AtomicU64; Outcome::ALL.len()],
+    pub refused: [AtomicU64; Reason::ALL.len()],
+    /// Counted even without a cap, since a reload may bring one. Only workers take this lock.
+    pub clients: Mutex<HashMap<IpAddr, u32>>,
+}
+
+impl Figures {
+    pub fn of(&self, label: &str) -> Arc<RouteFigures> {
+        self.peek(label).unwrap_or_else(|| {
+            let label = Arc::<str>::from(label);
+            let figures = Arc::new(RouteFigures { label: label.clone(), ..RouteFigures::default() });
+            self.routes.pin().get_or_insert(label, figures).clone()
+        })
+    }
+
+    pub fn peek(&self, label: &str) -> Option<Arc<RouteFigures>> {
+        self.routes.pin().get(label).cloned()
+    }
+
+    pub fn all(&self) -> Vec<Arc<RouteFigures>> {
+        self.routes.pin().values().cloned().collect()
+    }
+
+    /// Drops the figures of routes that are gone, once their last connection is.
+    pub fn retain(&self, is_served: impl Fn(&str) -> bool) {
+        self.routes.pin().retain(|label, figures| Arc::strong_count(figures) > 1 || is_served(label));
+    }
+}
+
+impl RouteFigures {
+    pub fn count_refusal(&self, reason: Reason) {
+        self.refused[reason as usize].fetch_add(1, Relaxed);
+    }
+
+    pub fn count_end(&self, outcome: Outcome) {
+        self.ended[outcome as usize].fetch_add(1, Relaxed);
+    }
+}

@@ -1,0 +1,171 @@
+//! Logs refusals and ended connections for the workers, and remembers the latest refusals.
+//!
+//! It has a thread of its own, so a slow log never holds up a byte. What does not fit in its queue
+//! is dropped, and the loss is logged.
+
+use std::{
+    collections::VecDeque,
+    io,
+    net::SocketAddr,
+    sync::{
+        Arc,
+        atomic::{AtomicU64, Ordering::Relaxed},
+        mpsc::{Receiver, SyncSender, channel, sync_channel},
+    },
+    thread,
+    time::Duration,
+};
+
+use parking_lot::Mutex;
+use tracing::{info, warn};
+
+use crate::{
+    model::{
+        host::HostName,
+        outcome::{Outcome, Reason, Refusal},
+        rate_limit::RateLimit,
+    },
+    sys::clock::Tick,
+};
+
+const QUEUE_LENGTH: usize = 4096;
+const REFUSALS_REMEMBERED: usize = 1024;
+/// For each reason.
+const LINES_AT_ONCE: u32 = 10;
+const LINE_INTERVAL: Duration = Duration::from_secs(1);
+
+#[derive(Clone, Debug)]
+pub struct Refused {
+    pub at: Tick,
+    pub client: SocketAddr,
+    pub name: Option<HostName>,
+    pub refusal: Refusal,
+}
+
+#[derive(Debug)]
+pub struct Ended {
+    pub client: SocketAddr,
+    pub name: Option<HostName>,
+    pub route: Arc<str>,
+    pub endpoint: SocketAddr,
+    pub outcome: Outcome,
+    pub age: Duration,
+    pub bytes: [u64; 2],
+}
+
+enum Entry {
+    Refused(Refused),
+    Ended(Ended),
+    Flush(std::sync::mpsc::Sender<()>),
+}
+
+pub struct Journal {
+    queue: SyncSender<Box<Entry>>,
+    pub logs_connections: bool,
+    record: Arc<Record>,
+}
+
+#[derive(Default)]
+struct Record {
+    refusals: Mutex<VecDeque<Refused>>,
+    dropped: AtomicU64,
+}
+
+impl Journal {
+    pub fn start(logs_connections: bool) -> io::Result<Self> {
+        let (queue, entries) = sync_channel(QUEUE_LENGTH);
+        let record = Arc::<Record>::default();
+        let shared = record.clone();
+        thread::Builder::new().name("journal".into()).spawn(move || write(&entries, &shared))?;
+        Ok(Self { queue, logs_connections, record })
+    }
+
+    pub fn refused(&self, refused: Refused) {
+        self.send(Entry::Refused(refused));
+    }
+
+    pub fn ended(&self, ended: Ended) {
+        self.send(Entry::Ended(ended));
+    }
+
+    /// Waits briefly for what is queued to be logged.
+    pub fn flush(&self) {
+        let (done, flushed) = channel();
+        self.send(Entry::Flush(done));
+        _ = flushed.recv_timeout(Duration::from_millis(500));
+    }
+
+    /// Newest first.
+    pub fn refusals_of(&self, name: &HostName) -> Vec<Refused> {
+        self.record
+            .refusals
+            .lock()
+            .iter()
+            .rev()
+            .filter(|refused| refused.name.as_ref() == Some(name))
+            .cloned()
+            .collect()
+    }
+
+    fn send(&self, entry: Entry) {
+        if self.queue.try_send(Box::new(entry)).is_err() {
+            self.record.dropped.fetch_add(1, Relaxed);
+        }
+    }
+}
+
+fn write(entries: &Receiver<Box<Entry>>, record: &Record) {
+    let mut limits = Reason::ALL.map(|_| (RateLimit::new(LINES_AT_ONCE, LINE_INTERVAL), 0u64));
+    let loss_limit = RateLimit::new(1, LINE_INTERVAL * 10);
+    while let Ok(first) = entries.recv() {
+        for entry in std::iter::once(first).chain(entries.try_iter()) {
+            match *entry {
+                Entry::Refused(refused) => {
+                    let (limit, unlogged) = &mut limits[refused.refusal.reason as usize];
+                    if limit.allows(refused.at) {
+                        log_refusal(&refused, std::mem::take(unlogged));
+                    } else {
+                        *unlogged += 1;
+                    }
+                    let mut refusals = record.refusals.lock();
+                    if refusals.len() == REFUSALS_REMEMBERED {
+                        refusals.pop_front();
+                    }
+                    refusals.push_back(refused);
+                }
+                Entry::Ended(ended) => log_end(&ended),
+                Entry::Flush(done) => drop(done),
+            }
+        }
+        if record.dropped.load(Relaxed) > 0 && loss_limit.allows(Tick::now()) {
+            warn!(lines = record.dropped.swap(0, Relaxed), "the log could not keep up; the metrics are still exact");
+        }
+        // While this thread sleeps, a worker that sends to it need not wake it.
+        thread::sleep(Duration::from_millis(10));
+    }
+}
+
+fn log_refusal(Refused { client, name, refusal, .. }: &Refused, unlogged: u64) {
+    warn!(
+        reason = refusal.reason.label(),
+        %client,
+        name = name.as_ref().map(HostName::as_str),
+        hint = &*refusal.hint,
+        suppressed = (unlogged > 0).then_some(unlogged),
+        "refused"
+    );
+}
+
+fn log_end(Ended { client, name, route, endpoint, outcome, age, bytes }: &Ended) {
+    info!(
+        outcome = outcome.label(),
+        %client,
+        name = name.as_ref().map(HostName::as_str),
+        route = &**route,
+        %endpoint,
+        duration_ms = age.as_millis() as u64,
+        to_backend_bytes = bytes[0],
+        to_client_bytes = bytes[1],
+        "connection ended"
+    );
+}

@@ -1,0 +1,154 @@
+//! Whether the process is ready, and if not, what it waits for.
+//!
+//! It is unready until every check has passed once. A check that fails later shows in the
+//! metrics and in `/readyz`, but leaves the process ready: the last good routes keep serving.
+
+use std::{
+    collections::BTreeMap,
+    sync::atomic::{AtomicU64, Ordering::Relaxed},
+};
+
+use tokio::sync::watch;
+use tracing::{info, warn};
+
+use super::metrics;
+use crate::{api::report::Readiness, model::request::Source};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Phase {
+    #[default]
+    Starting,
+    Serving,
+    Draining,
+}
+
+#[derive(Clone, Debug, Default)]
+pub struct Lifecycle(watch::Sender<State>);
+
+#[derive(Debug, Default)]
+struct State {
+    phase: Phase,
+    checks: BTreeMap<u64, Status>,
+}
+
+#[derive(Debug)]
+struct Status {
+    /// `None` for a duty that routing does not depend on.
+    source: Option<Source>,
+    subject: String,
+    passed_once: bool,
+    problem: Option<String>,
+}
+
+impl Status {
+    fn is_awaited(&self) -> bool {
+        self.source.is_some() && !self.passed_once
+    }
+}
+
+impl Lifecycle {
+    /// Something that must work once before the process is ready.
+    pub fn require(&self, source: Source, subject: impl Into<String>) -> Check {
+        self.add(Some(source), subject.into())
+    }
+
+    /// Something whose failure is only reported.
+    pub fn observe(&self, subject: impl Into<String>) -> Check {
+        self.add(None, subject.into())
+    }
+
+    fn add(&self, source: Option<Source>, subject: String) -> Check {
+        static NEXT_ID: AtomicU64 = AtomicU64::new(0);
+        let check = Check { lifecycle: self.clone(), id: NEXT_ID.fetch_add(1, Relaxed), source };
+        check.change(|checks| {
+            drop(checks.insert(check.id, Status { source, subject, passed_once: false, problem: None }))
+        });
+        check
+    }
+
+    /// Resolves when every required check has passed once.
+    pub async fn synced(&self) {
+        _ = self.0.subscribe().wait_for(|state| !state.checks.values().any(Status::is_awaited)).await;
+    }
+
+    pub fn enter(&self, phase: Phase) {
+        self.0.send_modify(|state| state.phase = phase);
+    }
+
+    pub fn readiness(&self) -> Readiness {
+        let state = self.0.borrow();
+        let note = |status: &Status| match (&status.problem, status.is_awaited()) {
+            (Some(problem), true) => Some(format!("waiting for {}: {problem}", status.subject)),
+            (None, true) => Some(format!("waiting for {}", status.subject)),
+            (Some(problem), false) => Some(format!("{}: {problem}", status.subject)),
+            (None, false) => None,
+        };
+        let mut notes: Vec<String> = state.checks.values().filter_map(note).collect();
+        match state.phase {
+            Phase::Starting if notes.is_empty() => notes.push("starting".into()),
+            Phase::Draining => notes.insert(0, "draining".into()),
+            Phase::Starting | Phase::Serving => {}
+        }
+        Readiness { ready: state.phase == Phase::Serving, notes }
+    }
+}
+
+/// One thing that the process depends on. It is forgotten when dropped, unless by a panic.
+#[derive(Debug)]
+pub struct Check {
+    lifecycle: Lifecycle,
+    id: u64,
+    source: Option<Source>,
+}
+
+impl Check {
+    pub fn pass(&self) {
+        self.update(|status| {
+            status.passed_once = true;
+            if status.problem.take().is_some() {
+                info!("{}: working again", status.subject);
+            }
+        });
+    }
+
+    /// Logs the problem unless it is the one from last time. It must already be printable.
+    pub fn fail(&self, problem: impl Into<String>) {
+        let problem = problem.into();
+        if let Some(source) = self.source {
+            metrics::count_source_error(source);
+        }
+        self.update(|status| {
+            if status.problem.as_ref() != Some(&problem) {
+                warn!("{}: {problem}", status.subject);
+                status.problem = Some(problem);
+            }
+        });
+    }
+
+    fn update(&self, update: impl FnOnce(&mut Status)) {
+        self.change(|checks| checks.get_mut(&self.id).map_or((), update));
+    }
+
+    fn change(&self, change: impl FnOnce(&mut BTreeMap<u64, Status>)) {
+        self.lifecycle.0.send_modify(|state| {
+            change(&mut state.checks);
+            if let Some(source) = self.source {
+                let mut of_source = state.checks.values().filter(|status| status.source == self.source);
+                metrics::set_source_synced(
+                    source,
+                    of_source.all(|status| status.passed_once && status.problem.is_none()),
+                );
+            }
+        });
+    }
+}
+
+impl Drop for Check {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            self.fail("stopped by a bug; restart the gateway, and please report it");
+        } else {
+            self.change(|checks| drop(checks.remove(&self.id)));
+        }
+    }
+}
