@@ -1,6 +1,6 @@
 //! The text of a scrape.
 //!
-//! The recorder cannot remove a series, so the figures of routes are written here, from their own
+//! The recorder cannot remove a series, so the stats of routes are written here, from their own
 //! counters. A label is always a valid host, so it needs no escaping.
 
 use std::{
@@ -15,7 +15,7 @@ use std::{
 
 use crate::{
     model::outcome::{Outcome, Reason},
-    route::{RouteFigures, Routing},
+    route::{RouteStats, Routing},
     sys::{self, clock::Tick},
     telemetry::metrics,
 };
@@ -23,7 +23,7 @@ use crate::{
 #[derive(Default)]
 struct Row {
     /// `None` for a route that no client has asked for yet.
-    figures: Option<Arc<RouteFigures>>,
+    stats: Option<Arc<RouteStats>>,
     endpoints: Option<usize>,
 }
 
@@ -31,64 +31,64 @@ struct Page(String);
 
 pub fn render(routing: &Routing) -> String {
     let mut page = Page(metrics::render());
-    page.routes(&rows(routing), &routing.figures.unrouted);
+    page.routes(&rows(routing), &routing.stats.unrouted);
     page.process();
     page.0
 }
 
 fn rows(routing: &Routing) -> BTreeMap<String, Row> {
     let mut rows = BTreeMap::<String, Row>::new();
-    for served in routing.survey(&routing.table.load_full()) {
+    for served in routing.list_routes(&routing.table.load_full()) {
         let row = rows.entry(served.label()).or_default();
         match served.resolved {
             // The next scrape will know.
-            Some(resolved) if !resolved.questions.is_empty() => {
-                resolved.questions.into_iter().for_each(|question| _ = routing.dns.ask(question, || {}));
+            Some(resolved) if !resolved.dns_queries.is_empty() => {
+                resolved.dns_queries.into_iter().for_each(|query| _ = routing.dns.ask(query, || {}));
             }
             Some(resolved) => *row.endpoints.get_or_insert(0) += resolved.usable().count(),
             None => {}
         }
     }
-    routing.figures.retain(|label| rows.contains_key(label));
-    for figures in routing.figures.all() {
-        let row = rows.entry(figures.label.to_string()).or_default();
-        row.figures = Some(figures);
+    routing.stats.retain(|label| rows.contains_key(label));
+    for stats in routing.stats.all() {
+        let row = rows.entry(stats.label.to_string()).or_default();
+        row.stats = Some(stats);
     }
     rows
 }
 
 impl Page {
-    fn routes(&mut self, rows: &BTreeMap<String, Row>, unrouted: &RouteFigures) {
-        let unused = RouteFigures::default();
-        let routes = || rows.iter().map(|(route, row)| (route.as_str(), row.figures.as_deref().unwrap_or(&unused)));
+    fn routes(&mut self, rows: &BTreeMap<String, Row>, unrouted: &RouteStats) {
+        let unused = RouteStats::default();
+        let routes = || rows.iter().map(|(route, row)| (route.as_str(), row.stats.as_deref().unwrap_or(&unused)));
         let read = |counter: &AtomicU64| counter.load(Relaxed);
 
-        let active = routes().map(|(route, figures)| (route, None, figures.active.load(Relaxed).into()));
+        let active = routes().map(|(route, stats)| (route, None, stats.active.load(Relaxed).into()));
         self.by_route("snigate_connections_active", "Connections that are open or being dialled.", active);
-        let total = routes().map(|(route, figures)| (route, None, read(&figures.total)));
+        let total = routes().map(|(route, stats)| (route, None, read(&stats.total)));
         self.by_route("snigate_connections_total", "Connections that reached a backend.", total);
 
-        let ended = routes().flat_map(|(route, figures)| {
+        let ended = routes().flat_map(|(route, stats)| {
             Outcome::ALL
-                .map(|outcome| (route, Some(("outcome", outcome.label())), read(&figures.ended[outcome as usize])))
+                .map(|outcome| (route, Some(("outcome", outcome.label())), read(&stats.ended[outcome as usize])))
         });
         self.by_route(
             "snigate_connections_ended_total",
             "Connections that ended, by how.",
             ended.filter(|(.., count)| *count > 0),
         );
-        let refused = std::iter::once(("", unrouted)).chain(routes()).flat_map(|(route, figures)| {
-            Reason::ALL.map(|reason| (route, Some(("reason", reason.label())), read(&figures.refused[reason as usize])))
+        let refused = std::iter::once(("", unrouted)).chain(routes()).flat_map(|(route, stats)| {
+            Reason::ALL.map(|reason| (route, Some(("reason", reason.label())), read(&stats.refused[reason as usize])))
         });
         let refused = refused.filter(|(route, _, count)| *count > 0 || route.is_empty());
         self.by_route("snigate_connections_refused_total", "Clients that never reached a backend, by why.", refused);
 
-        let bytes = routes().flat_map(|(route, figures)| {
-            let directions = ["to_backend", "to_client"].into_iter().zip(&figures.bytes);
+        let bytes = routes().flat_map(|(route, stats)| {
+            let directions = ["to_backend", "to_client"].into_iter().zip(&stats.bytes);
             directions.map(move |(direction, bytes)| (route, Some(("direction", direction)), read(bytes)))
         });
         self.by_route("snigate_bytes_total", "Bytes relayed.", bytes);
-        let cross_zone = routes().map(|(route, figures)| (route, None, read(&figures.cross_zone_bytes)));
+        let cross_zone = routes().map(|(route, stats)| (route, None, read(&stats.cross_zone_bytes)));
         self.by_route(
             "snigate_cross_zone_bytes_total",
             "Bytes relayed to or from an endpoint in another zone.",

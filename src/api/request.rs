@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use serde::{Deserialize, Serialize};
 
-use super::take_over::Candidacy;
+use super::take_over::TakeOverRequest;
 
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "command", rename_all = "snake_case")]
@@ -16,7 +16,7 @@ pub enum Request {
     Close { selection: Selection, over_ms: u64 },
     Ready { instance: Option<String> },
     Upgrade,
-    TakeOver(Candidacy),
+    TakeOver(TakeOverRequest),
 }
 
 /// Which connections a command is about.

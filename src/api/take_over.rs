@@ -15,7 +15,7 @@ pub const VERSIONS: [u32; 1] = [1];
 
 /// The new process's request. It is the same in every version.
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub struct Candidacy {
+pub struct TakeOverRequest {
     pub versions: Vec<u32>,
     pub group: String,
     pub instance: Option<String>,
@@ -25,7 +25,7 @@ pub struct Candidacy {
 }
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
-pub struct Welcome {
+pub struct TakeOverReply {
     pub version: u32,
     /// About how many will be offered.
     pub connections: u32,
@@ -76,7 +76,8 @@ pub struct ParkedState {
 #[serde(tag = "stage", rename_all = "snake_case")]
 pub enum ParkedStage {
     /// Also for one that was being dialled: the backend has had no byte, so the dial starts over.
-    Greeting { listener: SocketAddr, public_port: u16, host: Option<String>, header: HeaderState },
+    #[serde(rename = "greeting")]
+    Preread { listener: SocketAddr, public_port: u16, host: Option<String>, header: HeaderState },
     Relaying {
         name: Option<String>,
         route: Arc<str>,
@@ -92,7 +93,7 @@ pub enum ParkedStage {
 impl ParkedState {
     pub fn socket_count(&self) -> usize {
         match self.stage {
-            ParkedStage::Greeting { .. } => 1,
+            ParkedStage::Preread { .. } => 1,
             ParkedStage::Relaying { .. } => 2,
         }
     }

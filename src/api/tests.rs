@@ -24,7 +24,7 @@ fn every_version_that_we_speak_is_read_and_written_as_it_was_recorded() {
         assert!(
             matches!(round_trip(lines.next().unwrap()), Request::TakeOver(asked) if asked.versions.contains(&version))
         );
-        assert_eq!(round_trip::<Result<Welcome, String>>(lines.next().unwrap()).unwrap().version, version);
+        assert_eq!(round_trip::<Result<TakeOverReply, String>>(lines.next().unwrap()).unwrap().version, version);
         let messages: Vec<Message> = lines.map(round_trip).collect();
         assert!(messages.ends_with(&[Message::End, Message::Accept, Message::Commit]));
     }

@@ -11,7 +11,7 @@ use std::{panic, thread};
 
 pub use failure::Failure;
 pub use options::Options;
-pub use process::Gateway;
+pub use process::App;
 
 use crate::{
     proxy::WORKER_THREAD_PREFIX,
@@ -22,7 +22,7 @@ use crate::{
 pub fn run(options: Options) -> Result<(), Failure> {
     prepare_process(&options);
     block_on(async {
-        match Gateway::start(options).await? {
+        match App::start(options).await? {
             Some(gateway) => gateway.serve().await,
             None => Ok(()),
         }

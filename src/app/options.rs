@@ -7,7 +7,7 @@ use crate::{
     model::{
         address::Address,
         parse::{self, Parsed},
-        request::Claim,
+        request::RouteRequest,
         text::quoted,
     },
     source::kubernetes::ObjectSource,
@@ -27,7 +27,7 @@ pub struct Options {
     pub admin: SocketAddr,
     /// One route, added to those of the file; repeatable
     #[arg(long, value_name = "HOST=TARGET", value_parser = config::route_flag)]
-    pub route: Vec<Arc<Claim>>,
+    pub route: Vec<Arc<RouteRequest>>,
 
     /// Also take routes from the cluster's objects: from all of these sources, or those named
     #[arg(

@@ -20,7 +20,7 @@ use crate::{
     admin,
     api::client,
     control::{self, Control},
-    handover::{self, Heir, Identity, Inheritance, Successor},
+    handover::{self, Identity, Received, Receiver, Successor},
     inspect::explain,
     model::text::joined,
     proxy::Sockets,
@@ -53,7 +53,7 @@ impl StopSignals {
     }
 }
 
-pub struct Gateway {
+pub struct App {
     parts: Parts,
     sockets: Sockets,
     signals: StopSignals,
@@ -64,7 +64,7 @@ pub struct Gateway {
     retirement: Option<(PathBuf, String)>,
 }
 
-impl Gateway {
+impl App {
     /// `None` if it was told to stop before it had anything to serve.
     pub async fn start(options: Options) -> Result<Option<Self>, Failure> {
         let mut signals = StopSignals::listen()?;
@@ -84,19 +84,19 @@ impl Gateway {
         let parts = Parts::start(&options).await?;
         let mut socket =
             options.control.as_deref().map(control::Socket::prepare).transpose().map_err(Failure::Usage)?;
-        let Some(Inheritance { sockets, farewell }) = obtain_sockets(&options, &identity, &parts, &mut signals).await?
+        let Some(Received { sockets, channel }) = obtain_sockets(&options, &identity, &parts, &mut signals).await?
         else {
             return Ok(None);
         };
         admin::serve(&sockets.admin, parts.proxy.clone(), parts.lifecycle.clone())?;
-        if farewell.is_some() {
+        if channel.is_some() {
             parts.lifecycle.enter(Phase::Serving);
         }
         // By now connections may be ours, and are worth more than the control socket.
         if let Some(Err(error)) = socket.as_mut().map(control::Socket::publish) {
             error!("{error:#}");
         }
-        drop(farewell);
+        drop(channel);
 
         let ((to_main, successors), handed_over) = (mpsc::channel(1), CancellationToken::new());
         let control = Control {
@@ -150,7 +150,7 @@ impl Gateway {
         if let Some(election) = parts.election {
             election.resign().await;
         }
-        parts.proxy.journal.flush();
+        parts.proxy.log.flush();
         result
     }
 }
@@ -160,11 +160,11 @@ async fn obtain_sockets(
     identity: &Identity,
     parts: &Parts,
     signals: &mut StopSignals,
-) -> Result<Option<Inheritance>, Failure> {
+) -> Result<Option<Received>, Failure> {
     let listeners = parts.catalog.config().listeners.clone();
     let control = match &options.control {
         Some(control) if client::answers(control)? => control.clone(),
-        _ => return Ok(Some(Inheritance { sockets: Sockets::bind(&listeners, options.admin)?, farewell: None })),
+        _ => return Ok(Some(Received { sockets: Sockets::bind(&listeners, options.admin)?, channel: None })),
     };
     if !options.take_over {
         return Err(anyhow!(
@@ -177,10 +177,10 @@ async fn obtain_sockets(
     if signals.race(parts.lifecycle.synced()).await.is_none() {
         return Ok(None);
     }
-    let heir =
-        Heir { control, identity: identity.clone(), proxy: parts.proxy.clone(), listeners, admin: options.admin };
-    let error = match spawn_blocking(move || heir.take_over()).await? {
-        Ok(inheritance) => return Ok(Some(inheritance)),
+    let receiver =
+        Receiver { control, identity: identity.clone(), proxy: parts.proxy.clone(), listeners, admin: options.admin };
+    let error = match spawn_blocking(move || receiver.take_over()).await? {
+        Ok(received) => return Ok(Some(received)),
         Err(error) => error,
     };
     if parts.proxy.connection_count() > 0 {

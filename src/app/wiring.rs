@@ -26,7 +26,7 @@ use crate::{
         },
     },
     sys::{self, clock::Tick},
-    telemetry::{connection_log::Journal, metrics, readiness::Lifecycle},
+    telemetry::{connection_log::ConnectionLog, metrics, readiness::Lifecycle},
 };
 
 /// Of the control side's descriptors, those that Consul's queries must leave to the rest.
@@ -64,7 +64,8 @@ impl Parts {
         tokio::spawn(refresher.run());
         let (routing, lifecycle) = (Arc::new(Routing::new(dns)), Lifecycle::default());
         let catalog = Arc::new(Catalog::new(routing.clone(), config.clone()));
-        let proxy = Proxy::start(routing, limits.clone(), Journal::start(options.access_log)?, options.batch_window)?;
+        let proxy =
+            Proxy::start(routing, limits.clone(), ConnectionLog::start(options.access_log)?, options.batch_window)?;
         find_zone(options, &catalog, &lifecycle);
 
         let kubernetes = kubernetes::Settings {
@@ -89,7 +90,7 @@ impl Parts {
                 std::future::pending().await
             }),
         };
-        tokio::spawn(keep_house(catalog.clone()));
+        tokio::spawn(run_housekeeping(catalog.clone()));
         Ok(Self { lifecycle, catalog, proxy, addresses, election })
     }
 }
@@ -140,7 +141,7 @@ fn start_status(
 }
 
 /// Lets go of what is no longer needed, whether or not anyone scrapes.
-async fn keep_house(catalog: Arc<Catalog>) {
+async fn run_housekeeping(catalog: Arc<Catalog>) {
     let routing = &catalog.routing;
     let mut chores = interval(Duration::from_secs(5));
     chores.set_missed_tick_behavior(MissedTickBehavior::Delay);
@@ -151,8 +152,8 @@ async fn keep_house(catalog: Arc<Catalog>) {
         routing.health.forget_unused(Tick::now());
         if round % 60 == 0 {
             let served: HashSet<String> =
-                routing.survey(&routing.table.load_full()).map(|served| served.label()).collect();
-            routing.figures.retain(|label| served.contains(label));
+                routing.list_routes(&routing.table.load_full()).map(|served| served.label()).collect();
+            routing.stats.retain(|label| served.contains(label));
         }
         sys::release_free_memory();
     }

@@ -1,6 +1,6 @@
-//! Merges the claims of every source, and publishes them as one table.
+//! Merges the requests of every source, and publishes them as one table.
 //!
-//! A source that fails simply stops calling, so its last claims stay in force. Publishing affects
+//! A source that fails simply stops calling, so its last requests stay in force. Publishing affects
 //! new connections only.
 
 mod settle;
@@ -17,7 +17,7 @@ use crate::{
     config::Config,
     model::{
         policy::ZoneRule,
-        request::{Claim, Rejection, Source},
+        request::{Rejection, RouteRequest, Source},
         text::printable,
     },
     route::{Routing, Table},
@@ -26,9 +26,9 @@ use crate::{
 
 /// All that one source asks for.
 #[derive(Debug, Default, PartialEq)]
-pub struct Claims {
-    pub claims: Vec<Arc<Claim>>,
-    /// What the source itself could not turn into a claim.
+pub struct Requested {
+    pub requests: Vec<Arc<RouteRequest>>,
+    /// What the source itself could not turn into a request.
     pub invalid: Vec<Rejection>,
 }
 
@@ -36,7 +36,7 @@ pub struct Claims {
 pub struct Catalog {
     pub routing: Arc<Routing>,
     config: watch::Sender<Arc<Config>>,
-    sources: Mutex<BTreeMap<Source, Claims>>,
+    sources: Mutex<BTreeMap<Source, Requested>>,
     /// Holding the table before this one keeps a worker from being the one to free it.
     retired: Mutex<Arc<Table>>,
 }
@@ -63,10 +63,10 @@ impl Catalog {
         self.publish();
     }
 
-    pub fn set_claims(&self, source: Source, claims: Claims) {
+    pub fn set_requests(&self, source: Source, requests: Requested) {
         let mut sources = self.sources.lock();
-        if sources.get(&source) != Some(&claims) {
-            sources.insert(source, claims);
+        if sources.get(&source) != Some(&requests) {
+            sources.insert(source, requests);
             drop(sources);
             self.publish();
         }
@@ -83,18 +83,18 @@ impl Catalog {
         let strict = table.routes().iter().find(|route| route.policy.zone == ZoneRule::Require);
         let strict = strict.filter(|_| self.routing.zone.load().is_none());
         if let Some(route) = strict {
-            error!(route = %route.claim.host, "`zone: require` refuses every client: this gateway's zone is unknown; set --zone or NODE_NAME");
+            error!(route = %route.request.host, "`zone: require` refuses every client: this gateway's zone is unknown; set --zone or NODE_NAME");
         }
         strict.is_some()
     }
 
     fn publish(&self) {
         let (config, sources) = (self.config(), self.sources.lock());
-        let claims = config.routes.iter().chain(sources.values().flat_map(|source| &source.claims));
-        let (routes, mut rejections) = settle::settle(claims.collect(), &config, &self.routing.directory);
+        let requests = config.routes.iter().chain(sources.values().flat_map(|source| &source.requests));
+        let (routes, mut rejections) = settle::settle(requests.collect(), &config, &self.routing.endpoints);
         rejections.extend(sources.values().flat_map(|source| &source.invalid).cloned());
         for &source in [Source::File].iter().chain(sources.keys()) {
-            let served = routes.iter().filter(|route| route.claim.origin.source == source).count();
+            let served = routes.iter().filter(|route| route.request.origin.source == source).count();
             metrics::set_routes(
                 source,
                 served,

@@ -1,4 +1,4 @@
-//! Decides which claims are served. The answer depends only on the claims, not on the order in
+//! Decides which requests are served. The answer depends only on the requests, not on the order in
 //! which they came, so every gateway process reaches the same one.
 
 use std::sync::Arc;
@@ -10,96 +10,102 @@ use crate::{
     config::Config,
     model::{
         host::{Captures, HostIndex, HostPattern},
-        policy::{Policy, Rules},
-        request::{Backend, Cause, Claim, Rejection, Role, Source},
+        policy::{Policy, PolicyOverrides},
+        request::{Backend, Cause, Rejection, Role, RouteRequest, Source},
         target::Target,
     },
     route::{
         Route,
-        endpoints::{Directory, service_key},
+        endpoints::{EndpointStore, service_key},
     },
 };
 
-pub fn settle(mut claims: Vec<&Arc<Claim>>, config: &Config, directory: &Directory) -> (Vec<Route>, Vec<Rejection>) {
-    claims.sort_by(|a, b| a.origin.cmp(&b.origin));
+pub fn settle(
+    mut requests: Vec<&Arc<RouteRequest>>,
+    config: &Config,
+    endpoints: &EndpointStore,
+) -> (Vec<Route>, Vec<Rejection>) {
+    requests.sort_by(|a, b| a.origin.cmp(&b.origin));
     let mut contest = Contest {
         config,
         ports: config.public_ports(),
-        directory,
+        endpoints,
         holders: HashMap::default(),
         file_patterns: HostIndex::default(),
         reserved: HostIndex::default(),
     };
     let (mut winners, mut rejections) = (Vec::new(), Vec::new());
     let mut lost_brokers = HashMap::default();
-    for claim in claims {
-        match contest.enter(claim) {
+    for request in requests {
+        match contest.enter(request) {
             Ok(won) => winners.extend(won),
             Err(cause) => {
-                if let Role::Broker { listener } = &claim.role {
-                    lost_brokers.entry((&claim.origin, listener)).or_insert(&claim.host);
+                if let Role::Broker { listener } = &request.role {
+                    lost_brokers.entry((&request.origin, listener)).or_insert(&request.host);
                 }
-                rejections.push(reject(claim, cause));
+                rejections.push(reject(request, cause));
             }
         }
     }
 
-    let mut policies: HashMap<*const Rules, Arc<Policy>> = HashMap::default();
-    let route = |mut claim: Arc<Claim>| {
-        if let Role::Bootstrap { listener } = &claim.role
-            && let Some(&broker) = lost_brokers.get(&(&claim.origin, listener))
+    let mut policies: HashMap<*const PolicyOverrides, Arc<Policy>> = HashMap::default();
+    let route = |mut request: Arc<RouteRequest>| {
+        if let Role::Bootstrap { listener } = &request.role
+            && let Some(&broker) = lost_brokers.get(&(&request.origin, listener))
         {
-            rejections.push(reject(&claim, Cause::BootstrapWithheld { broker: broker.clone() }));
+            rejections.push(reject(&request, Cause::BootstrapWithheld { broker: broker.clone() }));
             // It keeps the name, so that its clients do not fall to a wildcard either.
-            Arc::make_mut(&mut claim).backends.clear();
+            Arc::make_mut(&mut request).backends.clear();
         }
-        let policy = policies.entry(Arc::as_ptr(&claim.rules)).or_insert_with(|| match claim.origin.source {
-            Source::File => claim.rules.overriding(&config.defaults).into(),
-            Source::Kubernetes | Source::Consul => claim.rules.narrowing(&config.defaults).into(),
+        let policy = policies.entry(Arc::as_ptr(&request.overrides)).or_insert_with(|| match request.origin.source {
+            Source::File => request.overrides.overriding(&config.defaults).into(),
+            Source::Kubernetes | Source::Consul => request.overrides.narrowing(&config.defaults).into(),
         });
         let mut policy = policy.clone();
         // No object that agrees on the backends loses its `allow` or its caps. The file has the last word.
-        if claim.origin.source != Source::File {
-            let holders = contest.holders.get(&claim.host).into_iter().flatten();
-            for holder in holders.filter(|holder| holder.rules != claim.rules && holder.shares_a_port_with(&claim)) {
-                Arc::make_mut(&mut policy).narrow(&holder.rules);
+        if request.origin.source != Source::File {
+            let holders = contest.holders.get(&request.host).into_iter().flatten();
+            for holder in
+                holders.filter(|holder| holder.overrides != request.overrides && holder.shares_a_port_with(&request))
+            {
+                Arc::make_mut(&mut policy).narrow(&holder.overrides);
             }
         }
-        Route { policy, claim }
+        Route { policy, request }
     };
     (winners.into_iter().map(route).collect(), rejections)
 }
 
-fn reject(claim: &Claim, cause: Cause) -> Rejection {
-    Rejection { origin: claim.origin.clone(), host: claim.host.to_string(), port: claim.port, cause }
+fn reject(request: &RouteRequest, cause: Cause) -> Rejection {
+    Rejection { origin: request.origin.clone(), host: request.host.to_string(), port: request.port, cause }
 }
 
-/// Claims enter in the order in which they win.
+/// Requested enter in the order in which they win.
 struct Contest<'a> {
     config: &'a Config,
     ports: Vec<u16>,
-    directory: &'a Directory,
-    holders: HashMap<&'a HostPattern, SmallVec<[&'a Claim; 1]>>,
+    endpoints: &'a EndpointStore,
+    holders: HashMap<&'a HostPattern, SmallVec<[&'a RouteRequest; 1]>>,
     file_patterns: HostIndex<&'a HostPattern>,
     /// The host templates of Kafkas.
-    reserved: HostIndex<&'a Claim>,
+    reserved: HostIndex<&'a RouteRequest>,
 }
 
 impl<'a> Contest<'a> {
-    /// What is left to serve of the claim: nothing, where another serves the same backends.
-    fn enter(&mut self, claim: &'a Arc<Claim>) -> Result<SmallVec<[Arc<Claim>; 1]>, Cause> {
-        if claim.origin.source != Source::File {
-            if let Some(rule) = self.config.rule_against(&claim.origin, &claim.host) {
+    /// What is left to serve of the request: nothing, where another serves the same backends.
+    fn enter(&mut self, request: &'a Arc<RouteRequest>) -> Result<SmallVec<[Arc<RouteRequest>; 1]>, Cause> {
+        if request.origin.source != Source::File {
+            if let Some(rule) = self.config.rule_against(&request.origin, &request.host) {
                 return Err(Cause::NotOwner { rule: rule.host.clone() });
             }
-            self.check_reservations(claim)?;
-        } else if matches!(claim.host, HostPattern::Pattern(_)) {
-            self.file_patterns.insert(&claim.host, &claim.host);
+            self.check_reservations(request)?;
+        } else if matches!(request.host, HostPattern::Pattern(_)) {
+            self.file_patterns.insert(&request.host, &request.host);
         }
 
-        let (mut rivals, mut free_ports) = (SmallVec::<[&Claim; 1]>::new(), SmallVec::<[u16; 4]>::new());
-        for &port in claim.port.as_ref().map_or(&self.ports[..], std::slice::from_ref) {
-            match self.holder_on(port, claim) {
+        let (mut rivals, mut free_ports) = (SmallVec::<[&RouteRequest; 1]>::new(), SmallVec::<[u16; 4]>::new());
+        for &port in request.port.as_ref().map_or(&self.ports[..], std::slice::from_ref) {
+            match self.holder_on(port, request) {
                 Some(holder) => rivals.push(holder),
                 None => free_ports.push(port),
             }
@@ -107,64 +113,72 @@ impl<'a> Contest<'a> {
         // Mostly one rival holds every port, and comparing backends is the costly part.
         rivals.dedup_by(|a, b| std::ptr::eq(*a, *b));
         for rival in &rivals {
-            let captures = match &claim.host {
+            let captures = match &request.host {
                 HostPattern::Exact(name) => rival.host.captures(name).unwrap_or_default(),
                 _ => Captures::default(),
             };
-            self.check_agreement(claim, rival, captures)?;
+            self.check_agreement(request, rival, captures)?;
         }
         let won = if rivals.is_empty() {
-            [claim.clone()].into()
+            [request.clone()].into()
         } else {
             // Its rivals agree with it, but may hold only some of its ports.
-            free_ports.into_iter().map(|port| Arc::new(Claim { port: Some(port), ..Claim::clone(claim) })).collect()
+            free_ports
+                .into_iter()
+                .map(|port| Arc::new(RouteRequest { port: Some(port), ..RouteRequest::clone(request) }))
+                .collect()
         };
-        if rivals.is_empty() && claim.backends.is_empty() && matches!(claim.host, HostPattern::Pattern(_)) {
-            self.reserved.insert(&claim.host, claim);
+        if rivals.is_empty() && request.backends.is_empty() && matches!(request.host, HostPattern::Pattern(_)) {
+            self.reserved.insert(&request.host, request);
         }
-        self.holders.entry(&claim.host).or_default().push(claim);
+        self.holders.entry(&request.host).or_default().push(request);
         Ok(won)
     }
 
-    /// Who has the claim's host on this port already. A pattern of the file has all its names.
-    fn holder_on(&self, port: u16, claim: &Claim) -> Option<&'a Claim> {
+    /// Who has the request's host on this port already. A pattern of the file has all its names.
+    fn holder_on(&self, port: u16, request: &RouteRequest) -> Option<&'a RouteRequest> {
         let holder_of = |host| self.holders.get(host)?.iter().copied().find(|holder| holder.holds_on(port));
-        let is_from_file = |holder: &&Claim| holder.origin.source == Source::File;
-        let of_pattern = || match &claim.host {
-            HostPattern::Exact(name) if claim.origin.source != Source::File => {
+        let is_from_file = |holder: &&RouteRequest| holder.origin.source == Source::File;
+        let of_pattern = || match &request.host {
+            HostPattern::Exact(name) if request.origin.source != Source::File => {
                 self.file_patterns.patterns(name).find_map(|pattern| holder_of(*pattern).filter(is_from_file))
             }
             _ => None,
         };
-        let of_host = holder_of(&claim.host);
+        let of_host = holder_of(&request.host);
         of_host.filter(is_from_file).or_else(of_pattern).or(of_host)
     }
 
     /// A broker that is away for now must not leave its name, and its clients, to a younger Kafka's.
-    fn check_reservations(&self, claim: &Claim) -> Result<(), Cause> {
-        let (Role::Broker { .. }, HostPattern::Exact(name)) = (&claim.role, &claim.host) else {
+    fn check_reservations(&self, request: &RouteRequest) -> Result<(), Cause> {
+        let (Role::Broker { .. }, HostPattern::Exact(name)) = (&request.role, &request.host) else {
             return Ok(());
         };
-        let may_keep = |origin| self.config.rule_against(origin, &claim.host).is_none();
+        let may_keep = |origin| self.config.rule_against(origin, &request.host).is_none();
         match self
             .reserved
             .patterns(name)
-            .find(|template| template.origin != claim.origin && may_keep(&template.origin))
+            .find(|template| template.origin != request.origin && may_keep(&template.origin))
         {
             Some(template) => Err(Cause::Conflict { winner: template.origin.clone() }),
             None => Ok(()),
         }
     }
 
-    /// Two claims that lead to the same backends are no conflict.
-    fn check_agreement(&self, claim: &Claim, holder: &Claim, captures: Captures<'_>) -> Result<(), Cause> {
-        let leads_nowhere = claim.members().next().is_none();
-        let agree = self.destinations(&claim.backends, captures) == self.destinations(&holder.backends, captures);
-        // A claim that only keeps its names from others has nothing to lose to the operator's own route.
-        let is_covered = claim.backends.is_empty() && holder.origin.source == Source::File;
+    /// Two requests that lead to the same backends are no conflict.
+    fn check_agreement(
+        &self,
+        request: &RouteRequest,
+        holder: &RouteRequest,
+        captures: Captures<'_>,
+    ) -> Result<(), Cause> {
+        let leads_nowhere = request.targets().next().is_none();
+        let agree = self.destinations(&request.backends, captures) == self.destinations(&holder.backends, captures);
+        // A request that only keeps its names from others has nothing to lose to the operator's own route.
+        let is_covered = request.backends.is_empty() && holder.origin.source == Source::File;
         // The operator should hear of it when `--route` sets aside the policy of a line in the file.
-        let loses_policy = claim.origin.source == Source::File && claim.rules != holder.rules;
-        if is_covered || agree && !loses_policy && (!leads_nowhere || claim.origin == holder.origin) {
+        let loses_policy = request.origin.source == Source::File && request.overrides != holder.overrides;
+        if is_covered || agree && !loses_policy && (!leads_nowhere || request.origin == holder.origin) {
             Ok(())
         } else {
             Err(Cause::Conflict { winner: holder.origin.clone() })
@@ -173,7 +187,7 @@ impl<'a> Contest<'a> {
 
     /// Backends in a form that does not depend on how they were written.
     fn destinations(&self, backends: &[Backend], captures: Captures<'_>) -> Vec<(u32, String)> {
-        let services = self.directory.services.pin();
+        let services = self.endpoints.services.pin();
         let spelled_out = |target: &Target| {
             let text = target.describe(captures);
             let Target::Service(target) = target else {
@@ -189,7 +203,7 @@ impl<'a> Contest<'a> {
         let weight = |backend: &Backend| if backends.len() == 1 { backend.weight.min(1) } else { backend.weight };
         let mut all: Vec<_> = backends
             .iter()
-            .flat_map(|backend| backend.members.iter().map(|member| (weight(backend), spelled_out(&member.target))))
+            .flat_map(|backend| backend.targets.iter().map(|member| (weight(backend), spelled_out(&member.target))))
             .collect();
         all.sort();
         all

@@ -5,35 +5,36 @@ use crate::{
     config::{Config, Flags},
     model::{
         host::{HostName, HostPattern},
-        policy::Rules,
-        request::{Backend, Claim, Origin, Role, Source},
+        policy::PolicyOverrides,
+        request::{Backend, Origin, Role, RouteRequest, Source},
         target::Target,
     },
-    route::{Table, endpoints::Directory},
+    route::{Table, endpoints::EndpointStore},
 };
 
-fn object(namespace: &str, created: i64, host: &str, target: &str) -> Claim {
+fn object(namespace: &str, created: i64, host: &str, target: &str) -> RouteRequest {
     let host = HostPattern::parse(host).unwrap();
     let backends = Target::parse(target, &host).ok().map(|target| Backend::of(Some(target))).into_iter().collect();
     let origin =
         Origin { source: Source::Kubernetes, created, namespace: namespace.into(), name: "x".into(), kind: "Kafka" };
-    Claim::new(host, backends, Arc::default(), origin.into())
+    RouteRequest::new(host, backends, Arc::default(), origin.into())
 }
 
-fn table(file: &str, claims: Vec<Claim>) -> Table {
+fn table(file: &str, requests: Vec<RouteRequest>) -> Table {
     let listen = [9443, 8443].map(|port| ([127, 0, 0, 1], port).into()).into();
     let flags = Flags { listen, ..Flags::default() };
     let config = Config::parse(file.as_bytes(), "f").unwrap().unwrap_or_default().with_flags(&flags).unwrap();
-    let claims: Vec<_> = claims.into_iter().map(Arc::new).collect();
-    let (routes, rejections) = settle(claims.iter().chain(&config.routes).collect(), &config, &Directory::default());
+    let requests: Vec<_> = requests.into_iter().map(Arc::new).collect();
+    let (routes, rejections) =
+        settle(requests.iter().chain(&config.routes).collect(), &config, &EndpointStore::default());
     Table::new(routes, &[9443, 8443], &config.owners, rejections)
 }
 
 /// The namespace that serves the name, and whether it has a backend.
 fn server(table: &Table, port: u16, name: &str) -> Option<(String, bool)> {
     let name = HostName::parse(name).unwrap();
-    let claim = &table.lookup(port, Some(&name))?.route.claim;
-    Some((claim.origin.namespace.to_string(), !claim.backends.is_empty()))
+    let request = &table.lookup(port, Some(&name))?.route.request;
+    Some((request.origin.namespace.to_string(), !request.backends.is_empty()))
 }
 
 fn served_by(table: &Table, name: &str) -> String {
@@ -51,19 +52,19 @@ fn the_oldest_object_wins_and_the_loser_keeps_its_other_hosts() {
 #[test]
 fn nothing_takes_a_name_from_a_pattern_of_the_file() {
     let file = "routes: [{host: '{name}.x', to: 'k8s://kafka/{name}:1'}]";
-    let claims = vec![
+    let requests = vec![
         object("a", 1, "b1.x", "o:1"),
         object("a", 1, "b{id}.x", "o:1"),
         object("kafka", 1, "b3.x", "k8s://kafka/b3:1"),
     ];
-    let table = table(file, claims);
+    let table = table(file, requests);
     assert_eq!(["b1.x", "b2.x", "b3.x"].map(|name| served_by(&table, name)), ["", "", ""]);
     assert_eq!(table.rejections.iter().map(|rejection| &rejection.host).collect::<Vec<_>>(), ["b1.x"]);
 }
 
 #[test]
 fn the_same_backend_twice_is_no_conflict_and_holds_on_all_its_ports() {
-    let on_one_port = Claim { port: Some(8443), ..object("old", 1, "a.x", "o:1") };
+    let on_one_port = RouteRequest { port: Some(8443), ..object("old", 1, "a.x", "o:1") };
     let table = table("", vec![on_one_port, object("new", 2, "a.x", "o:1")]);
     assert_eq!([8443, 9443].map(|port| server(&table, port, "a.x").unwrap().0), ["old", "new"]);
     assert_eq!(table.rejections, []);
@@ -72,45 +73,50 @@ fn the_same_backend_twice_is_no_conflict_and_holds_on_all_its_ports() {
 #[test]
 fn no_pattern_or_wildcard_gets_around_claims() {
     let others = ["b1.kafka.x", "b{id}.kafka.x", "b2.{name}.x", "*.x", "*"].map(|host| object("other", 1, host, "o:1"));
-    let claims = others.into_iter().chain([object("kafka", 2, "b{id}.kafka.x", "k:1")]).collect();
-    let table = table("claims: {'*.kafka.x': [kafka]}", claims);
+    let requests = others.into_iter().chain([object("kafka", 2, "b{id}.kafka.x", "k:1")]).collect();
+    let table = table("claims: {'*.kafka.x': [kafka]}", requests);
     let names = ["b1.kafka.x", "b2.kafka.x", "zz.kafka.x", "b2.redis.x"];
     assert_eq!(names.map(|name| served_by(&table, name)), ["kafka", "kafka", "nobody", "other"]);
 }
 
 #[test]
 fn a_listener_that_loses_a_broker_serves_no_bootstrap_name() {
-    let claims = vec![
+    let requests = vec![
         object("old", 1, "b0.x", "o:1"),
         object("old", 1, "*.x", "o:1"),
-        Claim { role: Role::Broker { listener: "tls".into() }, ..object("new", 2, "b0.x", "n:1") },
-        Claim { role: Role::Bootstrap { listener: "tls".into() }, ..object("new", 2, "boot.x", "n:2") },
-        Claim { role: Role::Bootstrap { listener: "other".into() }, ..object("new", 2, "boot2.x", "n:3") },
+        RouteRequest { role: Role::Broker { listener: "tls".into() }, ..object("new", 2, "b0.x", "n:1") },
+        RouteRequest { role: Role::Bootstrap { listener: "tls".into() }, ..object("new", 2, "boot.x", "n:2") },
+        RouteRequest { role: Role::Bootstrap { listener: "other".into() }, ..object("new", 2, "boot2.x", "n:3") },
     ];
-    let table = table("", claims);
+    let table = table("", requests);
     assert_eq!(server(&table, 9443, "boot.x"), Some(("new".into(), false)));
     assert_eq!(server(&table, 9443, "boot2.x"), Some(("new".into(), true)));
 }
 
 #[test]
 fn a_claim_that_agrees_on_the_backend_keeps_its_allow() {
-    let mut rules = Rules::default();
-    rules.set_named("allow", "10.0.0.0/8", &[]).unwrap();
-    let table =
-        table("", vec![object("a", 1, "a.x", "o:1"), Claim { rules: rules.into(), ..object("a", 2, "a.x", "o:1") }]);
+    let mut overrides = PolicyOverrides::default();
+    overrides.set_named("allow", "10.0.0.0/8", &[]).unwrap();
+    let table = table(
+        "",
+        vec![
+            object("a", 1, "a.x", "o:1"),
+            RouteRequest { overrides: overrides.into(), ..object("a", 2, "a.x", "o:1") },
+        ],
+    );
     let [route] = table.routes() else { panic!("{table:?}") };
     assert_eq!(["10.0.0.1", "192.0.2.1"].map(|client| route.policy.allows(client.parse().unwrap())), [true, false]);
 }
 
 #[test]
 fn a_template_keeps_its_names_from_a_younger_kafka_and_is_no_rival_of_the_file() {
-    let broker = |namespace, created, host| Claim {
+    let broker = |namespace, created, host| RouteRequest {
         role: Role::Broker { listener: "tls".into() },
         ..object(namespace, created, host, "o:1")
     };
-    let claims = vec![object("old", 1, "b{id}.x", ""), broker("old", 1, "b1.x"), broker("new", 2, "b0.x")];
-    assert_eq!(served_by(&table("claims: {b0.x: [new]}", claims.clone()), "b0.x"), "new");
-    let table_of_two = table("", claims);
+    let requests = vec![object("old", 1, "b{id}.x", ""), broker("old", 1, "b1.x"), broker("new", 2, "b0.x")];
+    assert_eq!(served_by(&table("claims: {b0.x: [new]}", requests.clone()), "b0.x"), "new");
+    let table_of_two = table("", requests);
     assert_eq!(["b0.x", "b1.x"].map(|name| served_by(&table_of_two, name)), ["old", "old"]);
 
     assert_eq!(table("routes: [{host: 'b{id}.x', to: 'o:1'}]", vec![object("old", 1, "b{id}.x", "")]).rejections, []);
@@ -118,13 +124,13 @@ fn a_template_keeps_its_names_from_a_younger_kafka_and_is_no_rival_of_the_file()
 
 #[test]
 fn a_pattern_in_claims_gives_its_owner_the_narrower_patterns_too() {
-    let claims = vec![object("other", 1, "b{id}.x", "o:1"), object("kafka", 2, "b{id}.x", "k:1")];
-    assert_eq!(served_by(&table("claims: {'*': [], '{name}.x': [kafka]}", claims), "b1.x"), "kafka");
+    let requests = vec![object("other", 1, "b{id}.x", "o:1"), object("kafka", 2, "b{id}.x", "k:1")];
+    assert_eq!(served_by(&table("claims: {'*': [], '{name}.x': [kafka]}", requests), "b1.x"), "kafka");
 }
 
 #[test]
 fn a_pattern_of_the_file_has_its_names_on_its_own_ports() {
-    let intruder = || vec![Claim { port: Some(9443), ..object("a", 1, "b1.x", "o:1") }];
+    let intruder = || vec![RouteRequest { port: Some(9443), ..object("a", 1, "b1.x", "o:1") }];
     let file = "routes: [{host: 'b{id}.x', to: 'f:1'}, {host: b1.x, port: 8443, to: 'f:2'}]";
     assert_eq!(served_by(&table(file, intruder()), "b1.x"), "");
     let file = "routes: [{host: 'b{id}.x', port: 8443, to: 'f:1'}]";

@@ -10,7 +10,7 @@ use crate::{
     app::Failure,
     config::{Config, Flags},
     model::{
-        policy::Rules,
+        policy::PolicyOverrides,
         text::{counted, joined, printable},
     },
 };
@@ -19,12 +19,12 @@ pub fn check(file: &Path) -> Result<(), Failure> {
     let config = Config::load(file)
         .and_then(|config| config.unwrap_or_default().with_flags(&Flags::default()))
         .map_err(Failure::usage)?;
-    let built_in = Rules::default().overriding(&Rules::default()).describe();
+    let built_in = PolicyOverrides::default().overriding(&PolicyOverrides::default()).describe();
     let mut table = Table::new(&["HOST", "TO", "POLICY"]);
     for route in &config.routes {
-        let mut policy = route.rules.overriding(&config.defaults).describe();
+        let mut policy = route.overrides.overriding(&config.defaults).describe();
         policy.retain(|setting| !built_in.contains(setting));
-        let targets = route.members().map(|member| match &member.zone {
+        let targets = route.targets().map(|member| match &member.zone {
             Some(zone) => format!("{} (zone {zone})", member.target),
             None => member.target.to_string(),
         });

@@ -28,8 +28,8 @@ use crate::{
 
 #[derive(clap::Subcommand)]
 pub enum Command {
-    /// List each route with its source, endpoints and connections, and each claim that is not served
-    Routes(Gateway),
+    /// List each route with its source, endpoints and connections, and each one that is asked for and not served
+    Routes(ControlArgs),
     /// Show step by step why a client can or cannot reach a host; exit 1 if it cannot
     Explain {
         /// The name that the client connects to, with the port if it matters
@@ -39,14 +39,14 @@ pub enum Command {
         #[arg(long, value_name = "IP")]
         client: Option<IpAddr>,
         #[command(flatten)]
-        gateway: Gateway,
+        control: ControlArgs,
     },
     /// List live connections
     Connections {
         #[command(flatten)]
         selection: Selection,
         #[command(flatten)]
-        gateway: Gateway,
+        control: ControlArgs,
     },
     /// Watch traffic by route and by client; q quits
     Top {
@@ -67,7 +67,7 @@ pub enum Command {
         #[arg(long, value_name = "DURATION", default_value = "0s", value_parser = parse::duration)]
         over: Duration,
         #[command(flatten)]
-        gateway: Gateway,
+        control: ControlArgs,
     },
     /// Exit 0 if the gateway is ready, for exec probes
     Ready {
@@ -75,10 +75,10 @@ pub enum Command {
         #[arg(long, value_name = "NAME", env = "SNIGATE_INSTANCE")]
         instance: Option<String>,
         #[command(flatten)]
-        gateway: Gateway,
+        control: ControlArgs,
     },
     /// Have the gateway start the binary that is now at its path, and hand every connection over to it
-    Upgrade(Gateway),
+    Upgrade(ControlArgs),
 }
 
 #[derive(clap::Args)]
@@ -89,7 +89,7 @@ pub struct Socket {
 }
 
 #[derive(clap::Args)]
-pub struct Gateway {
+pub struct ControlArgs {
     #[command(flatten)]
     socket: Socket,
     /// Print JSON
@@ -110,18 +110,18 @@ impl Command {
         };
         let finding_unless = |fine| if fine { Ok(()) } else { Err(Failure::Finding) };
         match self {
-            Self::Routes(gateway) => gateway.show(&Request::Routes, routes).map(drop),
-            Self::Explain { host: (host, port), client, gateway } => finding_unless(
-                gateway.show(&Request::Explain(Query { host: host.to_string(), port, client }), explanation)?.reachable,
+            Self::Routes(control) => control.show(&Request::Routes, routes).map(drop),
+            Self::Explain { host: (host, port), client, control } => finding_unless(
+                control.show(&Request::Explain(Query { host: host.to_string(), port, client }), explanation)?.reachable,
             ),
-            Self::Connections { selection, gateway } => {
-                gateway.show(&Request::Connections(checked(selection)?), connections).map(drop)
+            Self::Connections { selection, control } => {
+                control.show(&Request::Connections(checked(selection)?), connections).map(drop)
             }
             Self::Top { once, socket } => top::top(&socket.control, once),
             Self::Close { selection, all: false, .. } if selection == Selection::default() => Err(Failure::usage(
                 anyhow!("say which connections to close, with --route, --client or --endpoint, or give --all"),
             )),
-            Self::Close { selection, over, gateway, .. } => {
+            Self::Close { selection, over, control, .. } => {
                 let request = Request::Close { selection: checked(selection)?, over_ms: over.as_millis() as u64 };
                 let say = |answer: &Closing| {
                     format!(
@@ -130,20 +130,20 @@ impl Command {
                         humantime::format_duration(over)
                     )
                 };
-                gateway.show(&request, say).map(drop)
+                control.show(&request, say).map(drop)
             }
-            Self::Ready { instance, gateway } => {
+            Self::Ready { instance, control } => {
                 let request = Request::Ready { instance: instance.filter(|name| !name.is_empty()) };
-                finding_unless(gateway.show(&request, Readiness::to_string)?.ready)
+                finding_unless(control.show(&request, Readiness::to_string)?.ready)
             }
-            Self::Upgrade(gateway) => gateway
+            Self::Upgrade(control) => control
                 .show(&Request::Upgrade, |new: &Upgraded| format!("process {} has taken over\n", new.pid))
                 .map(drop),
         }
     }
 }
 
-impl Gateway {
+impl ControlArgs {
     fn show<T: Serialize + DeserializeOwned>(
         &self,
         request: &Request,

@@ -24,7 +24,7 @@ use tokio_rustls::{TlsAcceptor, TlsConnector};
 
 use super::print;
 use crate::{
-    app::{Failure, Gateway, Options, block_on, prepare_process},
+    app::{App, Failure, Options, block_on, prepare_process},
     wire::tls,
 };
 
@@ -70,7 +70,7 @@ pub fn demo(once: bool) -> Result<(), Failure> {
         ])?;
         options.control = directory.as_ref().map(|directory| directory.path().join("control"));
         prepare_process(&options);
-        let gateway = Gateway::start(options).await?.context("the gateway was stopped")?;
+        let gateway = App::start(options).await?.context("the gateway was stopped")?;
         let (listeners, admin) = gateway.addresses()?;
 
         let show = async {

@@ -23,8 +23,8 @@ use crate::{
         listener::Listener,
         ownership::Ownership,
         parse::{self, Parsed},
-        policy::Rules,
-        request::{Backend, Claim, Member, Origin},
+        policy::PolicyOverrides,
+        request::{Backend, Origin, RouteRequest, ZonedTarget},
         target::Target,
         text::{joined, list_items, printable, quoted},
     },
@@ -42,8 +42,8 @@ pub struct Config {
     pub drain: Drain,
     /// The `claims` key: who may serve which names.
     pub owners: Vec<Ownership>,
-    pub defaults: Rules,
-    pub routes: Vec<Arc<Claim>>,
+    pub defaults: PolicyOverrides,
+    pub routes: Vec<Arc<RouteRequest>>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -60,7 +60,7 @@ impl Default for Config {
             hello_timeout: Duration::from_secs(5),
             drain: Drain { delay: Duration::ZERO, over: Duration::from_secs(30) },
             owners: Vec::new(),
-            defaults: Rules::default(),
+            defaults: PolicyOverrides::default(),
             routes: Vec::new(),
         }
     }
@@ -94,7 +94,7 @@ impl fmt::Display for Fault {
 #[derive(Clone, Debug, Default)]
 pub struct Flags {
     pub listen: Vec<SocketAddr>,
-    pub routes: Vec<Arc<Claim>>,
+    pub routes: Vec<Arc<RouteRequest>>,
 }
 
 impl Config {
@@ -162,7 +162,7 @@ impl Config {
     }
 
     fn refuse_loops(&self) -> Result<(), ConfigError> {
-        for (route, member) in self.routes.iter().flat_map(|route| route.members().map(move |member| (route, member))) {
+        for (route, member) in self.routes.iter().flat_map(|route| route.targets().map(move |member| (route, member))) {
             if let Target::Address(target) = member.target
                 && self.listeners.iter().any(|listener| sys::socket::reaches(target, listener.address))
             {
@@ -177,16 +177,16 @@ impl Config {
 }
 
 /// Parses the value of `--route`: `HOST=TARGET[,TARGET...]`.
-pub fn route_flag(text: &str) -> Parsed<Arc<Claim>> {
+pub fn route_flag(text: &str) -> Parsed<Arc<RouteRequest>> {
     let form = "write HOST=TARGET, as in b{id}.kafka.example.com=k8s://kafka/broker-{id}:9095";
     let (host, targets) =
         text.split_once('=').filter(|(_, targets)| list_items(targets).next().is_some()).ok_or(form)?;
     let host = parse::host(host)?;
-    let members = list_items(targets).map(|text| Ok(Member { target: parse_target(text, &host)?, zone: None }));
-    let backend = Backend { weight: 1, members: members.collect::<Parsed<_>>()? };
+    let targets = list_items(targets).map(|text| Ok(ZonedTarget { target: parse_target(text, &host)?, zone: None }));
+    let backend = Backend { weight: 1, targets: targets.collect::<Parsed<_>>()? };
     // Older than any line of the file, so that the flag wins.
     let origin = Origin { created: -1, ..Origin::file("flag", "--route") };
-    Ok(Arc::new(Claim::new(host, vec![backend], Arc::default(), origin.into())))
+    Ok(Arc::new(RouteRequest::new(host, vec![backend], Arc::default(), origin.into())))
 }
 
 fn parse_target(text: &str, host: &HostPattern) -> Parsed<Target> {

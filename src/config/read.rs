@@ -13,8 +13,8 @@ use crate::model::{
     listener::{Listener, ProxyProtocol},
     ownership::Ownership,
     parse::{self, Parsed},
-    policy::{KEYS, Key, Rules},
-    request::{Backend, Claim, Member, Origin},
+    policy::{KEYS, Key, PolicyOverrides},
+    request::{Backend, Origin, RouteRequest, ZonedTarget},
     text::{list_items, quoted},
 };
 
@@ -39,7 +39,7 @@ pub fn config(root: &Node, file_name: &str) -> Result<Config, Fault> {
         config.owners = owners(field)?;
     }
     if let Some(field) = top.get("defaults") {
-        config.defaults = rules(&field.section(&with_policy_keys(&[]))?)?;
+        config.defaults = overrides(&field.section(&with_policy_keys(&[]))?)?;
     }
     if let Some(field) = top.get("routes") {
         config.routes = routes(field, file_name)?;
@@ -111,50 +111,53 @@ fn with_policy_keys(own: &[&'static str]) -> Vec<&'static str> {
     own.iter().copied().chain(KEYS.iter().map(|(_, name, _)| *name)).collect()
 }
 
-fn rules(section: &Section) -> Result<Rules, Fault> {
-    let mut rules = Rules::default();
+fn overrides(section: &Section) -> Result<PolicyOverrides, Fault> {
+    let mut overrides = PolicyOverrides::default();
     for (key, name, _) in KEYS {
         match section.get(name) {
-            Some(field) if key == Key::Allow => rules.set_allow(networks(field)?),
-            Some(field) => field.parse(|text| rules.set(key, text))?,
+            Some(field) if key == Key::Allow => overrides.set_allow(networks(field)?),
+            Some(field) => field.parse(|text| overrides.set(key, text))?,
             None => {}
         }
     }
-    Ok(rules)
+    Ok(overrides)
 }
 
-fn routes(field: &Field, file_name: &str) -> Result<Vec<Arc<Claim>>, Fault> {
+fn routes(field: &Field, file_name: &str) -> Result<Vec<Arc<RouteRequest>>, Fault> {
     let known = with_policy_keys(&["host", "to", "port"]);
     let mut seen = FirstLines::default();
     // Most routes have the rules of the one before, so they share them.
-    let mut shared = Arc::<Rules>::default();
+    let mut shared = Arc::<PolicyOverrides>::default();
     let route = |item: Field| {
         let section = item.section(&known)?;
         let port = section.optional("port", parse::port)?;
         let host = seen.new_host(section.require("host")?, port)?;
         let to = section.require("to")?;
-        let members = to.items().iter().map(|item| member(item, &host)).collect::<Result<Box<[_]>, _>>()?;
-        if members.is_empty() {
+        let targets = to.items().iter().map(|item| member(item, &host)).collect::<Result<Box<[_]>, _>>()?;
+        if targets.is_empty() {
             return Err(to.fault("no target is given; add an address, a DNS name, or a k8s:// or consul:// target"));
         }
-        let rules = rules(&section)?;
-        if rules != *shared {
-            shared = Arc::new(rules);
+        let overrides = overrides(&section)?;
+        if overrides != *shared {
+            shared = Arc::new(overrides);
         }
         let origin = Origin::file("file", &format!("{file_name}:{}", item.line()));
-        let backend = Backend { weight: 1, members: members.into() };
-        Ok(Arc::new(Claim { port, ..Claim::new(host, vec![backend], shared.clone(), origin.into()) }))
+        let backend = Backend { weight: 1, targets: targets.into() };
+        Ok(Arc::new(RouteRequest { port, ..RouteRequest::new(host, vec![backend], shared.clone(), origin.into()) }))
     };
     field.items().into_iter().map(route).collect()
 }
 
-fn member(field: &Field, host: &HostPattern) -> Result<Member, Fault> {
+fn member(field: &Field, host: &HostPattern) -> Result<ZonedTarget, Fault> {
     let target = |field: &Field| field.parse(|text| parse_target(text, host));
     if !field.is_map() {
-        return Ok(Member { target: target(field)?, zone: None });
+        return Ok(ZonedTarget { target: target(field)?, zone: None });
     }
     let section = field.section(&["address", "zone"])?;
-    Ok(Member { target: target(section.require("address")?)?, zone: section.optional("zone", |zone| Ok(zone.into()))? })
+    Ok(ZonedTarget {
+        target: target(section.require("address")?)?,
+        zone: section.optional("zone", |zone| Ok(zone.into()))?,
+    })
 }
 
 /// Where each host was named, and for which public port.

@@ -36,7 +36,7 @@ fn every_key_is_read() {
     assert!(config.listeners[0].proxy_protocol.as_ref().unwrap().trusts([10, 0, 8, 1].into()));
     assert_eq!((config.hello_timeout.as_secs(), config.drain.over.as_secs()), (2, 60));
     assert_eq!(config.owners[0].owners, ["kafka".into()]);
-    assert_eq!(config.routes[1].members().map(|member| member.zone.as_deref()).collect::<Vec<_>>(), [None, Some("b")]);
+    assert_eq!(config.routes[1].targets().map(|member| member.zone.as_deref()).collect::<Vec<_>>(), [None, Some("b")]);
     assert_eq!(config.routes[1].origin.to_string(), "file f:17");
 }
 
@@ -66,7 +66,7 @@ fn merges_and_aliases_work() {
     let merged =
         parse("defaults: &d {idleTimeout: 1m, zone: ignore}\nroutes:\n- {<<: *d, zone: require, host: a, to: 'b:1'}");
     let plain = parse("routes:\n- {idleTimeout: 1m, zone: require, host: a, to: 'b:1'}");
-    assert_eq!(merged.routes[0].rules, plain.routes[0].rules);
+    assert_eq!(merged.routes[0].overrides, plain.routes[0].overrides);
 }
 
 #[test]

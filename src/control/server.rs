@@ -20,7 +20,7 @@ use crate::{
     api::{
         report::{self, Readiness},
         request::Request,
-        take_over::{Candidacy, Welcome},
+        take_over::{TakeOverReply, TakeOverRequest},
     },
     handover::{self, Identity, Successor},
     inspect::{explain, routes, traffic},
@@ -84,7 +84,7 @@ async fn converse(mut stream: UnixStream, control: Arc<Control>) -> Option<()> {
         _ if peer.uid() != own_user() && peer.uid() != 0 => {
             encode::<()>(Err("only the gateway's own user may ask".into()))
         }
-        Ok(Request::TakeOver(candidacy)) => return control.consider(stream, peer, &candidacy).await,
+        Ok(Request::TakeOver(request)) => return control.consider(stream, peer, &request).await,
         Ok(request) => control.answer(request).await.unwrap_or_else(|refusal| encode::<()>(Err(refusal))),
         Err(error) => encode::<()>(Err(format!(
             "the request is in an unknown format ({error}); use the snigate that this gateway runs"
@@ -130,18 +130,18 @@ impl Control {
         })
     }
 
-    async fn consider(&self, mut stream: UnixStream, peer: UCred, candidacy: &Candidacy) -> Option<()> {
+    async fn consider(&self, mut stream: UnixStream, peer: UCred, request: &TakeOverRequest) -> Option<()> {
         let verdict = if peer.uid() == own_user() {
-            handover::judge(candidacy, &self.identity, self.gateway.proxy.limits.active())
+            handover::judge(request, &self.identity, self.gateway.proxy.limits.active())
         } else {
             Err(format!("the gateway runs as user {}, and only the same user may take over", own_user()))
         };
         let turn =
             || self.succession.clone().try_acquire_owned().map_err(|_| "another process is taking over".to_owned());
-        match verdict.and_then(|welcome: Welcome| Ok((welcome, turn()?))) {
-            Ok((welcome, turn)) => {
-                stream.write_all(&encode(Ok(welcome))).await.ok()?;
-                let (stream, instance) = (stream.into_std().ok()?, candidacy.instance.clone());
+        match verdict.and_then(|reply: TakeOverReply| Ok((reply, turn()?))) {
+            Ok((reply, turn)) => {
+                stream.write_all(&encode(Ok(reply))).await.ok()?;
+                let (stream, instance) = (stream.into_std().ok()?, request.instance.clone());
                 self.successors.send(Successor { stream, pid: peer.pid(), instance, turn }).await.ok()
             }
             Err(why) => {

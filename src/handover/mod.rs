@@ -19,10 +19,10 @@ use tokio::sync::OwnedSemaphorePermit;
 
 pub use give::give;
 pub use retirement::{has_retired, record_retirement};
-pub use take::{Heir, Inheritance};
+pub use take::{Received, Receiver};
 
 use crate::{
-    api::take_over::{Candidacy, VERSIONS, Welcome},
+    api::take_over::{TakeOverReply, TakeOverRequest, VERSIONS},
     sys,
 };
 
@@ -43,7 +43,7 @@ pub struct Successor {
 }
 
 /// The old process's verdict; a refusal says why.
-pub fn judge(request: &Candidacy, ours: &Identity, connections: u32) -> Result<Welcome, String> {
+pub fn judge(request: &TakeOverRequest, ours: &Identity, connections: u32) -> Result<TakeOverReply, String> {
     let Some(version) = VERSIONS.into_iter().filter(|version| request.versions.contains(version)).max() else {
         return Err(format!(
             "the two processes share no version of the exchange ({VERSIONS:?} and {:?}); upgrade one release at a time, or restart",
@@ -64,6 +64,6 @@ pub fn judge(request: &Candidacy, ours: &Identity, connections: u32) -> Result<W
             request.capacity
         ))
     } else {
-        Ok(Welcome { version, connections })
+        Ok(TakeOverReply { version, connections })
     }
 }

@@ -23,7 +23,7 @@ use crate::{
     api::{
         client,
         request::Request,
-        take_over::{Candidacy, Message, Offered, SocketName, VERSIONS, Welcome},
+        take_over::{Message, Offered, SocketName, TakeOverReply, TakeOverRequest, VERSIONS},
     },
     model::listener::Listener,
     proxy::{Parked, Proxy, Sockets},
@@ -34,7 +34,7 @@ use crate::{
 const WELCOME_TIMEOUT: Duration = Duration::from_secs(10);
 const ATTEMPTS: u32 = 3;
 
-pub struct Heir {
+pub struct Receiver {
     pub control: PathBuf,
     pub identity: Identity,
     pub proxy: Arc<Proxy>,
@@ -42,10 +42,10 @@ pub struct Heir {
     pub admin: SocketAddr,
 }
 
-pub struct Inheritance {
+pub struct Received {
     pub sockets: Sockets,
     /// The old process waits until this is dropped.
-    pub farewell: Option<Channel>,
+    pub channel: Option<Channel>,
 }
 
 /// What is ours so far.
@@ -55,12 +55,12 @@ struct Committed {
     connections: usize,
 }
 
-impl Heir {
+impl Receiver {
     /// Accepts nobody: that is for the caller. After an error, some connections may be ours already.
-    pub fn take_over(&self) -> anyhow::Result<Inheritance> {
+    pub fn take_over(&self) -> anyhow::Result<Received> {
         let (began, mut committed) = (Instant::now(), Committed::default());
         let mut attempt = 1;
-        let farewell = loop {
+        let channel = loop {
             let error = match self.exchange(&mut committed) {
                 Ok(channel) => break Some(channel),
                 Err(error) => error,
@@ -81,7 +81,7 @@ impl Heir {
         };
         info!(connections = committed.connections, elapsed_ms = began.elapsed().as_millis() as u64, "took over");
         let sockets = committed.sockets.map_or_else(|| Sockets::bind(&self.listeners, self.admin), Ok)?;
-        Ok(Inheritance { sockets, farewell })
+        Ok(Received { sockets, channel })
     }
 
     fn exchange(&self, committed: &mut Committed) -> anyhow::Result<Channel> {
@@ -111,16 +111,16 @@ impl Heir {
     }
 
     fn apply(&self) -> anyhow::Result<Channel> {
-        let candidacy = Candidacy {
+        let request = TakeOverRequest {
             versions: VERSIONS.into(),
             group: self.identity.group.clone(),
             instance: self.identity.instance.clone(),
             network_namespace: sys::process::network_namespace(),
             capacity: self.proxy.limits.budget.connections.saturating_sub(self.proxy.limits.active()),
         };
-        let stream = client::connect(&self.control, &Request::TakeOver(candidacy), WELCOME_TIMEOUT)?;
+        let stream = client::connect(&self.control, &Request::TakeOver(request), WELCOME_TIMEOUT)?;
         // A byte at a time: reading ahead would drop the descriptors of the first offer.
-        let Welcome { version, connections } = client::read_answer(BufReader::with_capacity(1, &stream))?;
+        let TakeOverReply { version, connections } = client::read_answer(BufReader::with_capacity(1, &stream))?;
         ensure!(
             VERSIONS.contains(&version),
             "the old process chose version {version} of the exchange, which this one does not speak"

@@ -7,7 +7,7 @@ use std::{
 
 use crate::{
     api::report::{EndpointInfo, RejectedInfo, RouteInfo, Routes},
-    route::{Located, Routing, Served},
+    route::{ResolvedEndpoint, Routing, Served},
 };
 
 pub async fn routes(routing: &Arc<Routing>) -> Routes {
@@ -17,36 +17,36 @@ pub async fn routes(routing: &Arc<Routing>) -> Routes {
             tokio::task::spawn_blocking(move || describe_routes(&routing)).await.expect("describing does not panic")
         }
     };
-    let (routes, questions) = describe().await;
-    if questions.is_empty() {
+    let (routes, dns_queries) = describe().await;
+    if dns_queries.is_empty() {
         return routes;
     }
-    let lookups = futures::future::join_all(questions.into_iter().map(|question| routing.dns.learn(question)));
+    let lookups = futures::future::join_all(dns_queries.into_iter().map(|query| routing.dns.learn(query)));
     _ = tokio::time::timeout(Duration::from_secs(1), lookups).await;
     describe().await.0
 }
 
-fn describe_routes(routing: &Routing) -> (Routes, Vec<crate::route::dns::Question>) {
-    let (table, mut questions) = (routing.table.load_full(), Vec::new());
+fn describe_routes(routing: &Routing) -> (Routes, Vec<crate::route::dns::DnsQuery>) {
+    let (table, mut dns_queries) = (routing.table.load_full(), Vec::new());
     let describe = |served: Served| {
-        let (claim, host) = (&served.route.claim, served.label());
-        let captures = served.instance.as_ref().and_then(|name| claim.host.captures(name)).unwrap_or_default();
+        let (request, host) = (&served.route.request, served.label());
+        let captures = served.instance.as_ref().and_then(|name| request.host.captures(name)).unwrap_or_default();
         let resolved = served.resolved.unwrap_or_default();
-        questions.extend(resolved.questions);
+        dns_queries.extend(resolved.dns_queries);
         RouteInfo {
-            pattern: served.instance.is_some().then(|| claim.host.to_string()),
-            port: claim.port,
-            source: claim.origin.source.label().into(),
-            object: claim.origin.to_string(),
-            targets: claim.members().map(|member| member.target.describe(captures)).collect(),
+            pattern: served.instance.is_some().then(|| request.host.to_string()),
+            port: request.port,
+            source: request.origin.source.label().into(),
+            object: request.origin.to_string(),
+            targets: request.targets().map(|member| member.target.describe(captures)).collect(),
             policy: served.route.policy.describe().into_iter().map(|(key, value)| (key.into(), value)).collect(),
             endpoints: resolved.endpoints.iter().map(|endpoint| EndpointInfo::of(endpoint, routing)).collect(),
-            connections: routing.figures.peek(&host).map_or(0, |figures| figures.active.load(Relaxed)),
-            problem: resolved.gap.map(|gap| gap.to_string()),
+            connections: routing.stats.peek(&host).map_or(0, |stats| stats.active.load(Relaxed)),
+            problem: resolved.problem.map(|problem| problem.to_string()),
             host,
         }
     };
-    let mut routes: Vec<RouteInfo> = routing.survey(&table).map(describe).collect();
+    let mut routes: Vec<RouteInfo> = routing.list_routes(&table).map(describe).collect();
     routes.sort_by(|a, b| (&a.host, a.port).cmp(&(&b.host, b.port)));
     let rejected = table.rejections.iter().map(|rejection| RejectedInfo {
         host: rejection.host.clone(),
@@ -55,11 +55,11 @@ fn describe_routes(routing: &Routing) -> (Routes, Vec<crate::route::dns::Questio
         reason: rejection.cause.reason().into(),
         message: rejection.to_string(),
     });
-    (Routes { routes, rejected: rejected.collect() }, questions)
+    (Routes { routes, rejected: rejected.collect() }, dns_queries)
 }
 
 impl EndpointInfo {
-    pub fn of(endpoint: &Located, routing: &Routing) -> Self {
+    pub fn of(endpoint: &ResolvedEndpoint, routing: &Routing) -> Self {
         let health = routing.health.peek(endpoint.address).unwrap_or_default();
         Self {
             address: endpoint.address,

@@ -8,9 +8,9 @@ use crate::{
 };
 
 pub async fn traffic(proxy: &Proxy) -> Traffic {
-    let (connections, figures) = (proxy.list(Arc::default()).await, &proxy.routing.figures);
-    let all = figures.all();
-    let routes = all.iter().map(Arc::as_ref).chain([&figures.unrouted]).map(|route| {
+    let (connections, stats) = (proxy.list(Arc::default()).await, &proxy.routing.stats);
+    let all = stats.all();
+    let routes = all.iter().map(Arc::as_ref).chain([&stats.unrouted]).map(|route| {
         let traffic = RouteTraffic {
             active: route.active.load(Relaxed),
             total: route.total.load(Relaxed),

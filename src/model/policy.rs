@@ -64,7 +64,7 @@ pub const KEYS: [(Key, &str, &str); 9] = [
 
 /// The keys that one place sets. `Some(None)` is a key set to `none`.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct Rules {
+pub struct PolicyOverrides {
     max_connections: Option<Option<u32>>,
     max_connections_per_client: Option<Option<u32>>,
     allow: Option<Arc<[IpNet]>>,
@@ -91,7 +91,7 @@ pub struct Policy {
     pub send_proxy_protocol: Option<ProxyVersion>,
 }
 
-impl Rules {
+impl PolicyOverrides {
     /// A value that does not parse leaves its key unset, but a broken `allow` lets nobody in.
     pub fn set(&mut self, key: Key, text: &str) -> Parsed<()> {
         match key {
@@ -148,19 +148,23 @@ impl Rules {
 
     /// For a route of the file, which may widen `defaults` too.
     pub fn overriding(&self, defaults: &Self) -> Policy {
-        let rules = self.or(defaults);
-        let balance = rules.balance.unwrap_or(Balance::LeastConnections);
+        let overrides = self.or(defaults);
+        let balance = overrides.balance.unwrap_or(Balance::LeastConnections);
         Policy {
-            max_connections: rules.max_connections.flatten(),
-            max_connections_per_client: rules.max_connections_per_client.flatten(),
-            allow: rules.allow.into_iter().collect(),
-            connect_timeout: rules.connect_timeout.unwrap_or(Duration::from_secs(3)),
-            idle_timeout: rules.idle_timeout.flatten(),
-            half_close_timeout: rules.half_close_timeout.unwrap_or(Duration::from_secs(300)),
+            max_connections: overrides.max_connections.flatten(),
+            max_connections_per_client: overrides.max_connections_per_client.flatten(),
+            allow: overrides.allow.into_iter().collect(),
+            connect_timeout: overrides.connect_timeout.unwrap_or(Duration::from_secs(3)),
+            idle_timeout: overrides.idle_timeout.flatten(),
+            half_close_timeout: overrides.half_close_timeout.unwrap_or(Duration::from_secs(300)),
             balance,
             // Gateways in different zones could not agree on an endpoint if each preferred its own.
-            zone: rules.zone.unwrap_or(if balance == Balance::SourceIp { ZoneRule::Ignore } else { ZoneRule::Prefer }),
-            send_proxy_protocol: rules.send_proxy_protocol.flatten(),
+            zone: overrides.zone.unwrap_or(if balance == Balance::SourceIp {
+                ZoneRule::Ignore
+            } else {
+                ZoneRule::Prefer
+            }),
+            send_proxy_protocol: overrides.send_proxy_protocol.flatten(),
         }
     }
 
@@ -174,11 +178,11 @@ impl Rules {
 
 impl Policy {
     /// Adds the `allow` of `rules`, and takes each of its caps that is lower.
-    pub fn narrow(&mut self, rules: &Rules) {
+    pub fn narrow(&mut self, overrides: &PolicyOverrides) {
         let lower = |own: Option<u32>, other: Option<Option<u32>>| own.into_iter().chain(other.flatten()).min();
-        self.max_connections = lower(self.max_connections, rules.max_connections);
-        self.max_connections_per_client = lower(self.max_connections_per_client, rules.max_connections_per_client);
-        self.allow.extend(rules.allow.clone().filter(|networks| !self.allow.contains(networks)));
+        self.max_connections = lower(self.max_connections, overrides.max_connections);
+        self.max_connections_per_client = lower(self.max_connections_per_client, overrides.max_connections_per_client);
+        self.allow.extend(overrides.allow.clone().filter(|networks| !self.allow.contains(networks)));
     }
 
     pub fn allows(&self, client: IpAddr) -> bool {
@@ -211,19 +215,19 @@ impl Policy {
 mod tests {
     use super::*;
 
-    fn rules(pairs: &[(&str, &str)]) -> Rules {
-        let mut rules = Rules::default();
+    fn overrides(pairs: &[(&str, &str)]) -> PolicyOverrides {
+        let mut overrides = PolicyOverrides::default();
         for (name, text) in pairs {
-            _ = rules.set_named(name, text, &[]);
+            _ = overrides.set_named(name, text, &[]);
         }
-        rules
+        overrides
     }
 
     #[test]
     fn the_file_may_widen_the_defaults_but_an_annotation_only_narrows_them() {
         let defaults =
-            rules(&[("allow", "10.0.0.0/8"), ("max-connections", "10"), ("max-connections-per-client", "5")]);
-        let own = rules(&[
+            overrides(&[("allow", "10.0.0.0/8"), ("max-connections", "10"), ("max-connections-per-client", "5")]);
+        let own = overrides(&[
             ("allow", "10.1.0.0/16, 192.168.0.0/16"),
             ("max-connections", "none"),
             ("max-connections-per-client", "2"),
@@ -240,13 +244,13 @@ mod tests {
 
     #[test]
     fn an_allow_that_does_not_parse_lets_nobody_in() {
-        let policy = rules(&[("allow", "10.0.0.0/8, oops")]).narrowing(&Rules::default());
+        let policy = overrides(&[("allow", "10.0.0.0/8, oops")]).narrowing(&PolicyOverrides::default());
         assert!(!policy.allows("10.0.0.1".parse().unwrap()));
     }
 
     #[test]
     fn source_ip_ignores_zones_unless_told_otherwise() {
-        let zone = |pairs| rules(pairs).overriding(&Rules::default()).zone;
+        let zone = |pairs| overrides(pairs).overriding(&PolicyOverrides::default()).zone;
         assert_eq!(zone(&[("balance", "source-ip")]), ZoneRule::Ignore);
         assert_eq!(zone(&[("balance", "source-ip"), ("zone", "prefer")]), ZoneRule::Prefer);
     }

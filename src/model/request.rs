@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use super::{host::HostPattern, policy::Rules, target::Target};
+use super::{host::HostPattern, policy::PolicyOverrides, target::Target};
 
 /// In the order in which they win a conflict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -25,7 +25,7 @@ impl Source {
     }
 }
 
-/// The object behind a claim. Of two origins the lesser wins, so the order of fields matters.
+/// The object behind a request. Of two origins the lesser wins, so the order of fields matters.
 #[derive(Clone, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
 pub struct Origin {
     pub source: Source,
@@ -62,22 +62,27 @@ impl fmt::Display for Origin {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Claim {
+pub struct RouteRequest {
     pub host: HostPattern,
     /// Names inside `host` that belong to a more specific Gateway listener.
     pub except: Vec<HostPattern>,
     /// The one public port where it holds, or `None` for all of them.
     pub port: Option<u16>,
-    /// With none, the claim only keeps its names from others.
+    /// With none, the request only keeps its names from others.
     pub backends: Vec<Backend>,
-    pub rules: Arc<Rules>,
+    pub overrides: Arc<PolicyOverrides>,
     pub origin: Arc<Origin>,
     pub role: Role,
 }
 
-impl Claim {
-    pub fn new(host: HostPattern, backends: Vec<Backend>, rules: Arc<Rules>, origin: Arc<Origin>) -> Self {
-        Self { host, except: Vec::new(), port: None, backends, rules, origin, role: Role::Plain }
+impl RouteRequest {
+    pub fn new(
+        host: HostPattern,
+        backends: Vec<Backend>,
+        overrides: Arc<PolicyOverrides>,
+        origin: Arc<Origin>,
+    ) -> Self {
+        Self { host, except: Vec::new(), port: None, backends, overrides, origin, role: Role::Plain }
     }
 
     pub fn holds_on(&self, port: u16) -> bool {
@@ -88,12 +93,12 @@ impl Claim {
         other.port.is_none_or(|port| self.holds_on(port))
     }
 
-    pub fn members(&self) -> impl Iterator<Item = &Member> {
-        self.backends.iter().flat_map(|backend| &backend.members)
+    pub fn targets(&self) -> impl Iterator<Item = &ZonedTarget> {
+        self.backends.iter().flat_map(|backend| &backend.targets)
     }
 }
 
-/// Ties together the claims of one Kafka listener.
+/// Ties together the requests of one Kafka listener.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Role {
     Plain,
@@ -110,23 +115,23 @@ pub enum Role {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Backend {
     pub weight: u32,
-    pub members: Vec<Member>,
+    pub targets: Vec<ZonedTarget>,
 }
 
 impl Backend {
     pub fn of(target: Option<Target>) -> Self {
-        Self { weight: 1, members: target.map(|target| Member { target, zone: None }).into_iter().collect() }
+        Self { weight: 1, targets: target.map(|target| ZonedTarget { target, zone: None }).into_iter().collect() }
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Member {
+pub struct ZonedTarget {
     pub target: Target,
     /// Given in the file, for endpoints that do not say where they are.
     pub zone: Option<Arc<str>>,
 }
 
-/// A claim that is not served, or an object that could not be turned into one.
+/// A request that is not served, or an object that could not be turned into one.
 #[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Rejection {
     pub origin: Arc<Origin>,

@@ -12,8 +12,8 @@ use rustix::io::Errno;
 
 use super::{
     ListeningSocket,
-    preread::Greeting,
-    worker::{LISTENER_TOKEN, Visitor, Worker},
+    preread::Preread,
+    worker::{ClientInfo, LISTENER_TOKEN, Worker},
 };
 use crate::{
     model::{
@@ -159,7 +159,7 @@ impl Worker {
     }
 
     fn turn_away(&self, peer: SocketAddr, refusal: Refusal) {
-        self.record_refusal(Visitor { address: canonical(peer), accepted: self.now, name: None }, None, refusal);
+        self.record_refusal(ClientInfo { address: canonical(peer), accepted: self.now, name: None }, None, refusal);
     }
 
     /// The kernel wakes mostly the same worker, so each newcomer is offered to one other in turn.
@@ -169,13 +169,13 @@ impl Worker {
         self.acceptor.next_peer = (self.acceptor.next_peer + 1) % (mailboxes.len() - 1).max(1);
         let other = &mailboxes[(self.index + 1 + self.acceptor.next_peer) % mailboxes.len()];
         let (own_load, other_load) = (self.mailbox().load.load(Relaxed), other.load.load(Relaxed));
-        let greeting = Greeting::new(Stream::new(socket), peer, listener, self.now);
+        let preread = Preread::new(Stream::new(socket), peer, listener, self.now);
         if own_load > other_load + other_load / 32 {
             other.load.fetch_add(1, Relaxed);
-            other.post(move |worker| worker.welcome(greeting));
+            other.post(move |worker| worker.register(preread));
         } else {
             self.mailbox().load.fetch_add(1, Relaxed);
-            self.welcome(greeting);
+            self.register(preread);
         }
     }
 }

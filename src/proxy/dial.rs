@@ -7,7 +7,7 @@ use smallvec::SmallVec;
 
 use super::{
     accept::exhausted,
-    preread::Greeting,
+    preread::Preread,
     redial,
     session::Session,
     slab::Handle,
@@ -30,7 +30,7 @@ const LONGEST_WAIT: Duration = Duration::from_secs(10);
 
 pub struct Dial {
     /// Kept whole, so that another process can start over from it.
-    pub greeting: Greeting,
+    pub preread: Preread,
     slot: Slot,
     policy: Arc<Policy>,
     candidates: smallvec::IntoIter<[Candidate; 2]>,
@@ -55,13 +55,13 @@ enum Step {
 }
 
 impl Dial {
-    pub fn new(greeting: Greeting, slot: Slot, policy: Arc<Policy>, candidates: SmallVec<[Candidate; 2]>) -> Box<Self> {
-        Box::new(Self { greeting, slot, policy, candidates: candidates.into_iter(), attempt: None, last_failure: None })
+    pub fn new(preread: Preread, slot: Slot, policy: Arc<Policy>, candidates: SmallVec<[Candidate; 2]>) -> Box<Self> {
+        Box::new(Self { preread, slot, policy, candidates: candidates.into_iter(), attempt: None, last_failure: None })
     }
 
     pub fn note(&mut self, side: Side, flags: EventFlags) {
         match (side, self.attempt.as_mut().and_then(|attempt| attempt.handshake.as_mut())) {
-            (Side::Client, _) => self.greeting.client.note(flags),
+            (Side::Client, _) => self.preread.client.note(flags),
             (Side::Backend, Some((backend, _))) => backend.note(flags),
             (Side::Backend, None) => {}
         }
@@ -70,7 +70,7 @@ impl Dial {
     /// What the backend gets first. It goes in one write: a second segment could fail the
     /// SYN cookie of a broker whose backlog is full.
     fn first_bytes(&self) -> Cow<'_, [u8]> {
-        let Greeting { client, visitor, listener, header, received, .. } = &self.greeting;
+        let Preread { client, info, listener, header, received, .. } = &self.preread;
         let Some(version) = self.policy.send_proxy_protocol else {
             return received.into();
         };
@@ -78,11 +78,11 @@ impl Dial {
             HeaderState::Read { destination } => *destination,
             _ => socket::local_address(client).map_or(listener.address, canonical),
         };
-        [proxy_header::encode(version, visitor.address, destination).as_slice(), received].concat().into()
+        [proxy_header::encode(version, info.address, destination).as_slice(), received].concat().into()
     }
 
     fn named_at(&self) -> Tick {
-        self.greeting.named_at.unwrap_or(self.greeting.visitor.accepted)
+        self.preread.named_at.unwrap_or(self.preread.info.accepted)
     }
 
     fn refusal(&self) -> Refusal {
@@ -103,10 +103,10 @@ impl Attempt {
 
 impl Worker {
     pub fn dial(&mut self, handle: Handle, mut dial: Box<Dial>) {
-        if dial.greeting.client.take_error().is_err() {
+        if dial.preread.client.take_error().is_err() {
             self.give_up_attempt(&mut dial);
             let refusal = Reason::ConnectFailed.because("the client gave up before an endpoint answered");
-            return self.refuse(handle, dial.greeting.visitor, Some(&dial.slot.route), refusal);
+            return self.refuse(handle, dial.preread.info, Some(&dial.slot.route), refusal);
         }
         while let Some(mut attempt) = dial.attempt.take().or_else(|| self.next_attempt(handle, &mut dial)) {
             match self.step(handle, &dial, &mut attempt) {
@@ -129,7 +129,7 @@ impl Worker {
             }
         }
         let refusal = dial.refusal();
-        self.refuse(handle, dial.greeting.visitor, Some(&dial.slot.route), refusal);
+        self.refuse(handle, dial.preread.info, Some(&dial.slot.route), refusal);
     }
 
     pub fn give_up_attempt(&mut self, dial: &mut Dial) {
@@ -143,7 +143,7 @@ impl Worker {
         let has_time = self.now.since(dial.named_at()) < LONGEST_WAIT.max(2 * timeout);
         let Candidate { address, health, cross_zone } = dial.candidates.next().filter(|_| has_time)?;
         health.note_attempt(self.now, timeout);
-        let has_turn = self.gates.enter(address, handle);
+        let has_turn = self.dial_limiter.enter(address, handle);
         Some(Attempt {
             endpoint: EndpointUse::new(address, health),
             cross_zone,
@@ -198,7 +198,7 @@ impl Worker {
             return;
         }
         let address = attempt.endpoint.address;
-        self.gates.leave(address, |next| {
+        self.dial_limiter.leave(address, |next| {
             let Some(Stage::Dialing(dial)) = self.connections.get(next) else {
                 return false;
             };
@@ -214,12 +214,12 @@ impl Worker {
     }
 
     fn connected(&mut self, handle: Handle, dial: Dial, attempt: Attempt, backend: Stream, sent: usize) {
-        self.tools.metrics.record_connect(self.now.since(dial.named_at()));
+        self.buffers.metrics.record_connect(self.now.since(dial.named_at()));
         let unsent = bytes::Bytes::copy_from_slice(&dial.first_bytes()[sent..]);
-        let Dial { greeting, slot, policy, .. } = dial;
-        let relay = Relay::new(greeting.client, backend, sent as u64, unsent);
+        let Dial { preread, slot, policy, .. } = dial;
+        let relay = Relay::new(preread.client, backend, sent as u64, unsent);
         let session =
-            Session::begin(relay, greeting.visitor, slot, attempt.endpoint, attempt.cross_zone, &policy, self.now);
+            Session::begin(relay, preread.info, slot, attempt.endpoint, attempt.cross_zone, &policy, self.now);
         self.keep_session(handle, session);
     }
 }

@@ -59,13 +59,13 @@ impl Filter {
     }
 
     pub(super) fn matches(&self, session: &Session) -> bool {
-        let is_of_route = |route: &HostPattern| match (route, &session.visitor.name) {
+        let is_of_route = |route: &HostPattern| match (route, &session.info.name) {
             // `*` names the catch-all route, not every connection.
             (HostPattern::Any, _) | (_, None) => *route == HostPattern::Any && &*session.slot.route.label == "*",
             (_, Some(name)) => route.matches(name),
         };
         self.route.as_ref().is_none_or(is_of_route)
-            && self.client.as_ref().is_none_or(|client| client.matches(session.visitor.address))
+            && self.client.as_ref().is_none_or(|client| client.matches(session.info.address))
             && self.endpoint.as_ref().is_none_or(|endpoint| endpoint.matches(session.endpoint.address))
     }
 }
@@ -75,12 +75,12 @@ impl Proxy {
         self.collect(move |worker, _, session| {
             let [to_backend_bytes, to_client_bytes] = session.relay.delivered();
             filter.matches(session).then(|| ConnectionInfo {
-                client: session.visitor.address,
-                name: session.visitor.name.as_ref().map(|name| name.as_str().into()),
+                client: session.info.address,
+                name: session.info.name.as_ref().map(|name| name.as_str().into()),
                 route: session.slot.route.label.clone(),
                 endpoint: session.endpoint.address,
                 worker: worker.index,
-                age_seconds: worker.now.since(session.visitor.accepted).as_secs_f64(),
+                age_seconds: worker.now.since(session.info.accepted).as_secs_f64(),
                 idle_seconds: worker.now.since(session.last_progress).as_secs_f64(),
                 to_backend_bytes,
                 to_client_bytes,
@@ -104,7 +104,7 @@ impl Proxy {
                         worker.connections.within(first..first + PLACES_PER_JOB).filter_map(|(handle, stage)| {
                             match stage {
                                 Stage::Relaying(session) => pick(worker, handle, session),
-                                Stage::Greeting(_) | Stage::Dialing(_) => None,
+                                Stage::Preread(_) | Stage::Dialing(_) => None,
                             }
                         });
                     picked.collect()

@@ -39,7 +39,7 @@ use self::worker::Worker;
 use crate::{
     route::{Routing, limits::Limits},
     sys,
-    telemetry::connection_log::Journal,
+    telemetry::connection_log::ConnectionLog,
 };
 
 pub const WORKER_THREAD_PREFIX: &str = "worker-";
@@ -48,7 +48,7 @@ pub const WORKER_THREAD_PREFIX: &str = "worker-";
 pub struct Proxy {
     pub routing: Arc<Routing>,
     pub limits: Arc<Limits>,
-    pub journal: Journal,
+    pub log: ConnectionLog,
     mailboxes: Box<[Mailbox]>,
     pending_hellos: AtomicUsize,
 }
@@ -59,7 +59,7 @@ type Job = Box<dyn FnOnce(&mut Worker) + Send>;
 #[repr(align(128))]
 struct Mailbox {
     jobs: mpsc::Sender<Job>,
-    bell: sys::poll::Bell,
+    waker: sys::poll::Waker,
     /// Connections at any stage, those on their way to this worker included.
     load: AtomicUsize,
 }
@@ -67,7 +67,7 @@ struct Mailbox {
 impl Mailbox {
     fn post(&self, job: impl FnOnce(&mut Worker) + Send + 'static) {
         if self.jobs.send(Box::new(job)).is_ok() {
-            self.bell.ring();
+            self.waker.wake();
         }
     }
 
@@ -88,18 +88,18 @@ impl Proxy {
     pub fn start(
         routing: Arc<Routing>,
         limits: Arc<Limits>,
-        journal: Journal,
+        log: ConnectionLog,
         batch_window: Duration,
     ) -> io::Result<Arc<Self>> {
         let (mut mailboxes, mut inboxes) = (Vec::new(), Vec::new());
         for _ in 0..limits.budget.workers {
             let (jobs, inbox) = mpsc::channel();
-            let (bell, poller) = (sys::poll::Bell::new()?, sys::poll::Poller::new()?);
-            poller.watch_bell(&bell, worker::BELL_TOKEN)?;
-            mailboxes.push(Mailbox { jobs, bell, load: AtomicUsize::new(0) });
+            let (waker, poller) = (sys::poll::Waker::new()?, sys::poll::Poller::new()?);
+            poller.watch_waker(&waker, worker::WAKER_TOKEN)?;
+            mailboxes.push(Mailbox { jobs, waker, load: AtomicUsize::new(0) });
             inboxes.push((inbox, poller));
         }
-        let proxy = Arc::new(Self { routing, limits, journal, mailboxes: mailboxes.into(), pending_hellos: 0.into() });
+        let proxy = Arc::new(Self { routing, limits, log, mailboxes: mailboxes.into(), pending_hellos: 0.into() });
         for (index, (inbox, poller)) in inboxes.into_iter().enumerate() {
             let proxy = proxy.clone();
             let run = move || Worker::new(index, proxy, poller, batch_window).run(&inbox);

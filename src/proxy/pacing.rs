@@ -12,9 +12,9 @@ use super::slab::Handle;
 /// For all workers together. A Kafka broker's backlog is 50.
 const HANDSHAKES_PER_ENDPOINT: usize = 32;
 
-pub struct Gates {
+pub struct DialLimiter {
     turns: usize,
-    gates: HashMap<SocketAddr, Gate>,
+    dial_limiter: HashMap<SocketAddr, Gate>,
 }
 
 #[derive(Default)]
@@ -23,14 +23,14 @@ struct Gate {
     line: VecDeque<Handle>,
 }
 
-impl Gates {
+impl DialLimiter {
     pub fn new(workers: usize) -> Self {
-        Self { turns: (HANDSHAKES_PER_ENDPOINT / workers).max(2), gates: HashMap::default() }
+        Self { turns: (HANDSHAKES_PER_ENDPOINT / workers).max(2), dial_limiter: HashMap::default() }
     }
 
     /// Takes a turn, or else a place in line.
     pub fn enter(&mut self, endpoint: SocketAddr, handle: Handle) -> bool {
-        let gate = self.gates.entry(endpoint).or_default();
+        let gate = self.dial_limiter.entry(endpoint).or_default();
         let is_free = gate.taken < self.turns;
         if is_free {
             gate.taken += 1;
@@ -42,13 +42,13 @@ impl Gates {
 
     /// Passes a turn on to the first in line that `accepts` it; some will have given up.
     pub fn leave(&mut self, endpoint: SocketAddr, mut accepts: impl FnMut(Handle) -> bool) {
-        let Some(gate) = self.gates.get_mut(&endpoint) else {
+        let Some(gate) = self.dial_limiter.get_mut(&endpoint) else {
             return;
         };
         if !std::iter::from_fn(|| gate.line.pop_front()).any(&mut accepts) {
             gate.taken -= 1;
             if gate.taken == 0 {
-                self.gates.remove(&endpoint);
+                self.dial_limiter.remove(&endpoint);
             }
         }
     }

@@ -11,10 +11,10 @@ use bytes::Bytes;
 
 use super::{
     ListeningSocket, Proxy,
-    preread::Greeting,
-    session::{Seen, Session},
+    preread::Preread,
+    session::{ProgressMark, Session},
     slab::Handle,
-    worker::{Stage, Visitor, Worker},
+    worker::{ClientInfo, Stage, Worker},
 };
 use crate::{
     api::take_over::{ParkedStage, ParkedState},
@@ -104,10 +104,10 @@ impl Worker {
 
     fn park(&mut self, handle: Handle) -> Option<Parked> {
         let parked = match self.take(handle)? {
-            Stage::Greeting(greeting) => self.park_greeting(greeting),
+            Stage::Preread(preread) => self.park_preread(preread),
             Stage::Dialing(mut dial) => {
                 self.give_up_attempt(&mut dial);
-                self.park_greeting(dial.greeting)
+                self.park_preread(dial.preread)
             }
             Stage::Relaying(session) => self.park_session(session),
         };
@@ -117,12 +117,12 @@ impl Worker {
         Some(parked)
     }
 
-    fn park_greeting(&self, Greeting { client, visitor, listener, header, received, .. }: Greeting) -> Parked {
+    fn park_preread(&self, Preread { client, info, listener, header, received, .. }: Preread) -> Parked {
         let host = listener.host.as_ref().map(HostName::to_string);
         let stage =
-            ParkedStage::Greeting { listener: listener.address, public_port: listener.public_port, host, header };
+            ParkedStage::Preread { listener: listener.address, public_port: listener.public_port, host, header };
         Parked {
-            state: self.parked_state(&visitor, stage),
+            state: self.parked_state(&info, stage),
             sockets: vec![client.into_socket()],
             held: [received.into(), Bytes::new()],
         }
@@ -131,7 +131,7 @@ impl Worker {
     fn park_session(&self, session: Session) -> Parked {
         let (relay, sockets, held) = session.relay.park();
         let stage = ParkedStage::Relaying {
-            name: session.visitor.name.as_ref().map(HostName::to_string),
+            name: session.info.name.as_ref().map(HostName::to_string),
             route: session.slot.route.label.clone(),
             endpoint: session.endpoint.address,
             cross_zone: session.cross_zone,
@@ -140,25 +140,25 @@ impl Worker {
             half_close_timeout_ms: millis(session.half_close_timeout),
             relay,
         };
-        Parked { state: self.parked_state(&session.visitor, stage), sockets: sockets.into(), held }
+        Parked { state: self.parked_state(&session.info, stage), sockets: sockets.into(), held }
     }
 
-    fn parked_state(&self, visitor: &Visitor, stage: ParkedStage) -> ParkedState {
-        ParkedState { client: visitor.address, age_ms: millis(self.now.since(visitor.accepted)), stage }
+    fn parked_state(&self, info: &ClientInfo, stage: ParkedStage) -> ParkedState {
+        ParkedState { client: info.address, age_ms: millis(self.now.since(info.accepted)), stage }
     }
 
     fn resume(&mut self, Parked { state, sockets, held }: Parked) {
         let (client, accepted) = (state.client, self.now - Duration::from_millis(state.age_ms));
         let mut sockets = sockets.into_iter();
         match (state.stage, sockets.next(), sockets.next()) {
-            (ParkedStage::Greeting { listener, public_port, host, header }, Some(socket), _) => {
+            (ParkedStage::Preread { listener, public_port, host, header }, Some(socket), _) => {
                 let listener = self.listener_at(listener).map_or_else(
                     || Arc::new(Listener { public_port, host: host_name(host), ..Listener::on(listener) }),
                     |own: &ListeningSocket| own.config.clone(),
                 );
-                let mut greeting = Greeting::new(Stream::shared(socket), client, listener, accepted);
-                (greeting.header, greeting.received) = (header, held[0].to_vec());
-                self.welcome(greeting);
+                let mut preread = Preread::new(Stream::shared(socket), client, listener, accepted);
+                (preread.header, preread.received) = (header, held[0].to_vec());
+                self.register(preread);
             }
             (
                 ParkedStage::Relaying {
@@ -176,14 +176,14 @@ impl Worker {
             ) => {
                 let (routing, relay) = (&self.proxy.routing, Relay::resume(&relay, [first, second], held));
                 self.resume_session(Session {
-                    seen: Seen {
+                    mark: ProgressMark {
                         delivered: relay.delivered(),
                         half_closed: relay.is_half_closed(),
                         unacknowledged_tail: None,
                     },
                     relay,
-                    visitor: Visitor { address: client, accepted, name: host_name(name) },
-                    slot: self.proxy.limits.adopt(routing.figures.of(&route), client.ip()),
+                    info: ClientInfo { address: client, accepted, name: host_name(name) },
+                    slot: self.proxy.limits.adopt(routing.stats.of(&route), client.ip()),
                     endpoint: EndpointUse::new(endpoint, routing.health.of(endpoint)),
                     cross_zone,
                     idle_timeout: idle_timeout_ms.map(Duration::from_millis),

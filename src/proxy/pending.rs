@@ -8,13 +8,13 @@ use std::{collections::BTreeSet, sync::atomic::Ordering::Relaxed};
 use foldhash::{HashMap, HashSet};
 
 use super::{
-    preread::Greeting,
+    preread::Preread,
     slab::Handle,
     worker::{Stage, Worker},
 };
 use crate::{
     model::{host::HostName, outcome::Reason},
-    route::dns::Question,
+    route::dns::DnsQuery,
     sys::clock::Tick,
 };
 
@@ -27,18 +27,18 @@ pub struct Pending {
 }
 
 impl Worker {
-    pub fn keep_pending(&mut self, handle: Handle, greeting: Greeting, deadline: Tick) {
-        self.pending.oldest_first.insert((greeting.visitor.accepted, handle));
-        self.pending.bytes += greeting.received.capacity();
+    pub fn keep_pending(&mut self, handle: Handle, preread: Preread, deadline: Tick) {
+        self.pending.oldest_first.insert((preread.info.accepted, handle));
+        self.pending.bytes += preread.received.capacity();
         self.proxy.pending_hellos.fetch_add(1, Relaxed);
-        self.connections.put(handle, Stage::Greeting(greeting));
+        self.connections.put(handle, Stage::Preread(preread));
         self.connections.set_deadline(handle, Some(deadline));
         self.trim_pending();
     }
 
-    pub fn leave_pending(&mut self, handle: Handle, greeting: &Greeting) {
-        self.pending.oldest_first.remove(&(greeting.visitor.accepted, handle));
-        self.pending.bytes -= greeting.received.capacity();
+    pub fn leave_pending(&mut self, handle: Handle, preread: &Preread) {
+        self.pending.oldest_first.remove(&(preread.info.accepted, handle));
+        self.pending.bytes -= preread.received.capacity();
         self.proxy.pending_hellos.fetch_sub(1, Relaxed);
     }
 
@@ -56,25 +56,25 @@ impl Worker {
         let (count, bytes) = self.proxy.limits.hello_room();
         while (self.pending.oldest_first.len() > count || self.pending.bytes > bytes)
             && let Some(&(_, oldest)) = self.pending.oldest_first.first()
-            && let Some(Stage::Greeting(greeting)) = self.take(oldest)
+            && let Some(Stage::Preread(preread)) = self.take(oldest)
         {
             let hint = "too many clients have not finished their hello, so the oldest made room; look for a flood";
-            self.refuse(oldest, greeting.visitor, None, Reason::HelloTimeout.because(hint));
+            self.refuse(oldest, preread.info, None, Reason::HelloTimeout.because(hint));
         }
     }
 
     /// Whether the connection will get another turn once the name is answered.
-    pub fn await_dns(&mut self, handle: Handle, question: &Question) -> bool {
-        if !self.pending.lookups.contains_key(&question.name) {
-            let (proxy, index, name) = (self.proxy.clone(), self.index, question.name.clone());
+    pub fn await_dns(&mut self, handle: Handle, query: &DnsQuery) -> bool {
+        if !self.pending.lookups.contains_key(&query.name) {
+            let (proxy, index, name) = (self.proxy.clone(), self.index, query.name.clone());
             let wake = move |worker: &mut Worker| {
                 worker.runnable.extend(worker.pending.lookups.remove(&name).into_iter().flatten());
             };
-            if !self.proxy.routing.dns.ask(question.clone(), move || proxy.mailboxes[index].post(wake)) {
+            if !self.proxy.routing.dns.ask(query.clone(), move || proxy.mailboxes[index].post(wake)) {
                 return false;
             }
         }
-        self.pending.lookups.entry(question.name.clone()).or_default().insert(handle);
+        self.pending.lookups.entry(query.name.clone()).or_default().insert(handle);
         true
     }
 }

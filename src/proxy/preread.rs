@@ -8,7 +8,7 @@ use super::{
     accept::exhausted,
     dial::Dial,
     slab::Handle,
-    worker::{Visitor, Worker},
+    worker::{ClientInfo, Worker},
 };
 use crate::{
     api::take_over::HeaderState,
@@ -28,9 +28,9 @@ use crate::{
 /// How long a client waits for DNS when another of its route's targets could serve it now.
 const PATIENCE_FOR_MORE_ENDPOINTS: Duration = Duration::from_millis(250);
 
-pub struct Greeting {
+pub struct Preread {
     pub client: Stream,
-    pub visitor: Visitor,
+    pub info: ClientInfo,
     pub listener: Arc<Listener>,
     pub header: HeaderState,
     /// All that the client has sent, less its PROXY header.
@@ -40,7 +40,7 @@ pub struct Greeting {
     pub named_at: Option<Tick>,
 }
 
-impl Greeting {
+impl Preread {
     pub fn new(mut client: Stream, peer: SocketAddr, listener: Arc<Listener>, now: Tick) -> Self {
         let header = match listener.proxy_protocol.as_ref().filter(|setting| setting.trusts(peer.ip())) {
             Some(setting) if setting.optional => HeaderState::Optional,
@@ -49,16 +49,8 @@ impl Greeting {
         };
         // The hello often comes with the handshake's last packet.
         client.readable = true;
-        let visitor = Visitor { address: peer, accepted: now, name: None };
-        Self {
-            client,
-            visitor,
-            listener,
-            header,
-            received: Vec::new(),
-            scanner: HelloScanner::default(),
-            named_at: None,
-        }
+        let info = ClientInfo { address: peer, accepted: now, name: None };
+        Self { client, info, listener, header, received: Vec::new(), scanner: HelloScanner::default(), named_at: None }
     }
 
     pub fn wants_to_read(&self) -> bool {
@@ -92,7 +84,7 @@ impl Greeting {
         if self.awaits_header() && !self.strip_header()? {
             return Ok(false);
         }
-        self.visitor.name = match &self.listener.host {
+        self.info.name = match &self.listener.host {
             // A health check must not reach the backend.
             Some(_) if self.header == HeaderState::WithoutAddresses && self.received.is_empty() => return Ok(false),
             Some(host) => Some(host.clone()),
@@ -114,7 +106,7 @@ impl Greeting {
             Header::Complete { length, addresses } => {
                 self.received.drain(..length);
                 addresses.map_or(HeaderState::WithoutAddresses, |(source, destination)| {
-                    self.visitor.address = source;
+                    self.info.address = source;
                     HeaderState::Read { destination }
                 })
             }
@@ -126,7 +118,7 @@ impl Greeting {
     fn time_out(&mut self) -> Result<(), Refusal> {
         match (&self.listener.host, self.header) {
             (Some(host), HeaderState::Optional | HeaderState::WithoutAddresses) => {
-                (self.header, self.visitor.name) = (HeaderState::None, Some(host.clone()));
+                (self.header, self.info.name) = (HeaderState::None, Some(host.clone()));
                 Ok(())
             }
             (_, HeaderState::Required) => {
@@ -139,49 +131,49 @@ impl Greeting {
 
 impl Worker {
     /// Takes in a client that is already counted in this worker's load.
-    pub fn welcome(&mut self, greeting: Greeting) {
+    pub fn register(&mut self, preread: Preread) {
         let handle = self.connections.reserve();
-        match self.poller.watch_stream(&greeting.client, handle.token(Side::Client)) {
-            Ok(()) => self.greet(handle, greeting),
-            Err(error) => self.refuse(handle, greeting.visitor, None, exhausted(error)),
+        match self.poller.watch_stream(&preread.client, handle.token(Side::Client)) {
+            Ok(()) => self.preread(handle, preread),
+            Err(error) => self.refuse(handle, preread.info, None, exhausted(error)),
         }
     }
 
-    pub fn greet(&mut self, handle: Handle, mut greeting: Greeting) {
-        if greeting.named_at.is_none() {
-            let deadline = greeting.visitor.accepted + self.proxy.limits.hello_timeout();
-            let named = match greeting.read_name(&mut self.tools.scratch) {
-                Ok(false) if self.now < deadline => return self.keep_pending(handle, greeting, deadline),
-                Ok(false) => greeting.time_out(),
+    pub fn preread(&mut self, handle: Handle, mut preread: Preread) {
+        if preread.named_at.is_none() {
+            let deadline = preread.info.accepted + self.proxy.limits.hello_timeout();
+            let named = match preread.read_name(&mut self.buffers.scratch) {
+                Ok(false) if self.now < deadline => return self.keep_pending(handle, preread, deadline),
+                Ok(false) => preread.time_out(),
                 other => other.map(drop),
             };
             if let Err(refusal) = named {
-                return self.refuse(handle, greeting.visitor, None, refusal);
+                return self.refuse(handle, preread.info, None, refusal);
             }
         }
-        self.route(handle, greeting);
+        self.route(handle, preread);
     }
 
-    fn route(&mut self, handle: Handle, mut greeting: Greeting) {
-        let named_at = *greeting.named_at.get_or_insert(self.now);
-        let (routing, client) = (&self.proxy.routing, greeting.visitor.address.ip());
+    fn route(&mut self, handle: Handle, mut preread: Preread) {
+        let named_at = *preread.named_at.get_or_insert(self.now);
+        let (routing, client) = (&self.proxy.routing, preread.info.address.ip());
         let table = routing.table.load();
-        let Some(found) = table.lookup_on(&greeting.listener, greeting.visitor.name.as_ref()) else {
-            let reason = if greeting.visitor.name.is_some() { Reason::NoRoute } else { Reason::NoSni };
-            return self.refuse(handle, greeting.visitor, None, reason.into());
+        let Some(found) = table.lookup_on(&preread.listener, preread.info.name.as_ref()) else {
+            let reason = if preread.info.name.is_some() { Reason::NoRoute } else { Reason::NoSni };
+            return self.refuse(handle, preread.info, None, reason.into());
         };
         let policy = &found.route.policy;
         let mut resolved = routing.resolve(&found, pick_backend(found.route, client), self.now);
-        let figures = routing.figures.of(&resolved.label(&found));
+        let stats = routing.stats.of(&resolved.label(&found));
         if !policy.allows(client) {
-            return self.refuse(handle, greeting.visitor, Some(&figures), Reason::Denied.into());
+            return self.refuse(handle, preread.info, Some(&stats), Reason::Denied.into());
         }
 
         let patience = if resolved.endpoints.is_empty() { policy.connect_timeout } else { PATIENCE_FOR_MORE_ENDPOINTS };
-        if !resolved.questions.is_empty() && self.now < named_at + patience {
-            let asked = resolved.questions.drain(..).filter(|question| self.await_dns(handle, question)).count();
+        if !resolved.dns_queries.is_empty() && self.now < named_at + patience {
+            let asked = resolved.dns_queries.drain(..).filter(|query| self.await_dns(handle, query)).count();
             if asked > 0 {
-                return self.keep_pending(handle, greeting, named_at + patience);
+                return self.keep_pending(handle, preread, named_at + patience);
             }
         }
 
@@ -189,14 +181,14 @@ impl Worker {
             .proxy
             .routing
             .candidates(&resolved, policy, client, self.now)
-            .and_then(|candidates| Ok((self.proxy.limits.admit(&figures, client, policy)?, candidates)));
+            .and_then(|candidates| Ok((self.proxy.limits.admit(&stats, client, policy)?, candidates)));
         match admitted {
             Ok((slot, candidates)) => {
                 let policy = policy.clone();
                 self.reclaim_descriptors();
-                self.dial(handle, Dial::new(greeting, slot, policy, candidates));
+                self.dial(handle, Dial::new(preread, slot, policy, candidates));
             }
-            Err(refusal) => self.refuse(handle, greeting.visitor, Some(&figures), refusal),
+            Err(refusal) => self.refuse(handle, preread.info, Some(&stats), refusal),
         }
     }
 }

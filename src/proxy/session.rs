@@ -1,11 +1,11 @@
-//! An established connection: its relay, its figures and its timeouts.
+//! An established connection: its relay, its stats and its timeouts.
 
 use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 
 use super::{
     closing::Closing,
     slab::Handle,
-    worker::{Stage, Visitor, Worker},
+    worker::{ClientInfo, Stage, Worker},
 };
 use crate::{
     model::{outcome::Outcome, policy::Policy},
@@ -21,7 +21,7 @@ const TAIL_POLL: Duration = Duration::from_millis(5);
 
 pub struct Session {
     pub relay: Relay,
-    pub visitor: Visitor,
+    pub info: ClientInfo,
     pub slot: Slot,
     pub endpoint: EndpointUse,
     pub cross_zone: bool,
@@ -32,13 +32,13 @@ pub struct Session {
     pub closing: Option<Closing>,
     pub is_runnable: bool,
     /// The relay's state when progress was last looked for.
-    pub seen: Seen,
+    pub mark: ProgressMark,
     /// What the kernel held for the peers when a timeout was last due.
     pub queued_at_timeout: u32,
 }
 
 #[derive(Clone, Copy, Default, PartialEq)]
-pub struct Seen {
+pub struct ProgressMark {
     pub delivered: [u64; 2],
     pub half_closed: bool,
     pub unacknowledged_tail: Option<u32>,
@@ -47,7 +47,7 @@ pub struct Seen {
 impl Session {
     pub fn begin(
         relay: Relay,
-        visitor: Visitor,
+        info: ClientInfo,
         slot: Slot,
         endpoint: EndpointUse,
         cross_zone: bool,
@@ -57,7 +57,7 @@ impl Session {
         slot.route.total.fetch_add(1, Relaxed);
         Self {
             relay,
-            visitor,
+            info,
             slot,
             endpoint,
             cross_zone,
@@ -66,30 +66,30 @@ impl Session {
             last_progress: now,
             closing: None,
             is_runnable: false,
-            seen: Seen::default(),
+            mark: ProgressMark::default(),
             queued_at_timeout: 0,
         }
     }
 
     fn note_progress(&mut self, now: Tick) {
-        let seen = Seen {
+        let mark = ProgressMark {
             delivered: self.relay.delivered(),
             half_closed: self.relay.is_half_closed(),
             unacknowledged_tail: self.relay.unacknowledged_tail().map(|bytes| bytes as u32),
         };
-        if seen == self.seen {
+        if mark == self.mark {
             return;
         }
-        let figures = &self.slot.route;
-        for ((total, now), before) in figures.bytes.iter().zip(seen.delivered).zip(self.seen.delivered) {
+        let stats = &self.slot.route;
+        for ((total, now), before) in stats.bytes.iter().zip(mark.delivered).zip(self.mark.delivered) {
             if now > before {
                 total.fetch_add(now - before, Relaxed);
                 if self.cross_zone {
-                    figures.cross_zone_bytes.fetch_add(now - before, Relaxed);
+                    stats.cross_zone_bytes.fetch_add(now - before, Relaxed);
                 }
             }
         }
-        (self.seen, self.last_progress) = (seen, now);
+        (self.mark, self.last_progress) = (mark, now);
     }
 
     /// The first timeout that will end it if nothing more happens.
@@ -97,7 +97,7 @@ impl Session {
         let after = |timeout, outcome| (self.last_progress + timeout, outcome);
         let ends = [
             self.idle_timeout.map(|timeout| after(timeout, Outcome::IdleTimeout)),
-            self.seen.half_closed.then(|| after(self.half_close_timeout, Outcome::HalfCloseTimeout)),
+            self.mark.half_closed.then(|| after(self.half_close_timeout, Outcome::HalfCloseTimeout)),
             // The relay puts the failure in place of this outcome.
             self.relay.has_failed().then(|| after(TAIL_PATIENCE, Outcome::Closed)),
             self.closing.map(|closing| closing.due(self.last_progress, self.relay.holds_bytes())),
@@ -128,7 +128,7 @@ impl Worker {
         let Some(Stage::Relaying(session)) = self.connections.get(handle) else {
             return;
         };
-        let progress = session.relay.advance(&mut self.tools, self.now);
+        let progress = session.relay.advance(&mut self.buffers, self.now);
         session.note_progress(self.now);
         match progress {
             Progress::Finished(outcome) => return self.end(handle, outcome),
@@ -159,19 +159,18 @@ impl Worker {
     }
 
     pub fn end(&mut self, handle: Handle, outcome: Outcome) {
-        let Some(Stage::Relaying(Session { relay, visitor, slot, endpoint, .. })) = self.connections.take(handle)
-        else {
+        let Some(Stage::Relaying(Session { relay, info, slot, endpoint, .. })) = self.connections.take(handle) else {
             return;
         };
         slot.route.count_end(outcome);
-        if self.proxy.journal.logs_connections {
-            self.proxy.journal.ended(Ended {
-                client: visitor.address,
-                name: visitor.name,
+        if self.proxy.log.logs_connections {
+            self.proxy.log.ended(Ended {
+                client: info.address,
+                name: info.name,
                 route: slot.route.label.clone(),
                 endpoint: endpoint.address,
                 outcome,
-                age: self.now.since(visitor.accepted),
+                age: self.now.since(info.accepted),
                 bytes: relay.delivered(),
             });
         }

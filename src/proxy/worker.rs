@@ -13,9 +13,9 @@ use super::{
     accept::Acceptor,
     batching::Batching,
     dial::Dial,
-    pacing::Gates,
+    pacing::DialLimiter,
     pending::Pending,
-    preread::Greeting,
+    preread::Preread,
     session::Session,
     slab::{Connections, Handle},
 };
@@ -24,8 +24,8 @@ use crate::{
         host::HostName,
         outcome::{Reason, Refusal, Side},
     },
-    relay::Tools,
-    route::RouteFigures,
+    relay::RelayBuffers,
+    route::RouteStats,
     sys::{
         self,
         clock::Tick,
@@ -34,7 +34,7 @@ use crate::{
     telemetry::connection_log::Refused,
 };
 
-pub const BELL_TOKEN: u64 = u64::MAX;
+pub const WAKER_TOKEN: u64 = u64::MAX;
 /// Plus the listener's index.
 pub const LISTENER_TOKEN: u64 = 1 << 63;
 
@@ -46,14 +46,14 @@ const TIME_SLICE: Duration = Duration::from_micros(300);
 
 #[expect(clippy::large_enum_variant, reason = "nearly every connection is relaying, and a box would cost each one")]
 pub enum Stage {
-    Greeting(Greeting),
+    Preread(Preread),
     Dialing(Box<Dial>),
     Relaying(Session),
 }
 
 /// Who connected, and when.
 #[derive(Clone, Debug)]
-pub struct Visitor {
+pub struct ClientInfo {
     /// From the PROXY header, where there was one.
     pub address: SocketAddr,
     pub accepted: Tick,
@@ -71,9 +71,9 @@ pub struct Worker {
     pub runnable: VecDeque<Handle>,
     pub acceptor: Acceptor,
     pub pending: Pending,
-    pub gates: Gates,
+    pub dial_limiter: DialLimiter,
     batching: Batching,
-    pub tools: Tools,
+    pub buffers: RelayBuffers,
     /// While draining, when the last connection must be gone.
     pub drain_ends: Option<Tick>,
 }
@@ -90,9 +90,9 @@ impl Worker {
             runnable: VecDeque::new(),
             acceptor: Acceptor::new(),
             pending: Pending::default(),
-            gates: Gates::new(budget.workers),
+            dial_limiter: DialLimiter::new(budget.workers),
             batching: Batching::new(batch_window),
-            tools: Tools::new(budget.pipes_per_worker),
+            buffers: RelayBuffers::new(budget.pipes_per_worker),
             drain_ends: None,
         }
     }
@@ -109,7 +109,7 @@ impl Worker {
             let carried_over = self.runnable.len();
             for event in &events {
                 match event.data.u64() {
-                    BELL_TOKEN => inbox.try_iter().for_each(|job| job(&mut self)),
+                    WAKER_TOKEN => inbox.try_iter().for_each(|job| job(&mut self)),
                     token @ LISTENER_TOKEN.. => self.accept_some((token - LISTENER_TOKEN) as usize),
                     token => self.on_event(Handle::from_token(token), event.flags),
                 }
@@ -127,7 +127,7 @@ impl Worker {
     }
 
     fn rest_after(&mut self, began: Tick, events: &[Event]) {
-        let has_spliced = std::mem::take(&mut self.tools.has_spliced);
+        let has_spliced = std::mem::take(&mut self.buffers.has_spliced);
         // A turn takes in only a few newcomers, so more may be waiting.
         let has_accepted = || events.iter().any(|event| event.data.u64() >= LISTENER_TOKEN);
         if let Some(rest) = self.batching.rest_after(began, has_spliced, Tick::now)
@@ -141,7 +141,7 @@ impl Worker {
     fn time_to_sleep(&mut self) -> Option<Duration> {
         let chores = [
             self.resume_accepting_when_due(),
-            self.tools.pipes.close_unused(self.now),
+            self.buffers.pipes.close_unused(self.now),
             self.connections.next_deadline(),
         ];
         if !self.runnable.is_empty() {
@@ -161,9 +161,9 @@ impl Worker {
                     self.relay(handle);
                 }
             }
-            Some(Stage::Greeting(greeting)) => {
-                greeting.client.note(flags);
-                if greeting.wants_to_read() {
+            Some(Stage::Preread(preread)) => {
+                preread.client.note(flags);
+                if preread.wants_to_read() {
                     self.advance(handle);
                 }
             }
@@ -199,7 +199,7 @@ impl Worker {
     /// sockets and the clock afresh, so a call too many does no harm.
     fn advance(&mut self, handle: Handle) {
         match self.take(handle) {
-            Some(Stage::Greeting(greeting)) => self.greet(handle, greeting),
+            Some(Stage::Preread(preread)) => self.preread(handle, preread),
             Some(Stage::Dialing(dial)) => self.dial(handle, dial),
             Some(relaying) => self.connections.put(handle, relaying),
             None => {}
@@ -209,8 +209,8 @@ impl Worker {
     /// The caller must put the connection back, or release its handle.
     pub fn take(&mut self, handle: Handle) -> Option<Stage> {
         let stage = self.connections.take(handle)?;
-        if let Stage::Greeting(greeting) = &stage {
-            self.leave_pending(handle, greeting);
+        if let Stage::Preread(preread) = &stage {
+            self.leave_pending(handle, preread);
         }
         Some(stage)
     }
@@ -221,15 +221,15 @@ impl Worker {
     }
 
     /// Counts and logs a refusal. The socket closes as its owner drops it, with no bytes sent.
-    pub fn record_refusal(&self, visitor: Visitor, route: Option<&RouteFigures>, refusal: Refusal) {
-        route.unwrap_or(&self.proxy.routing.figures.unrouted).count_refusal(refusal.reason);
+    pub fn record_refusal(&self, info: ClientInfo, route: Option<&RouteStats>, refusal: Refusal) {
+        route.unwrap_or(&self.proxy.routing.stats.unrouted).count_refusal(refusal.reason);
         if refusal.reason != Reason::Empty {
-            self.proxy.journal.refused(Refused { at: self.now, client: visitor.address, name: visitor.name, refusal });
+            self.proxy.log.refused(Refused { at: self.now, client: info.address, name: info.name, refusal });
         }
     }
 
-    pub fn refuse(&mut self, handle: Handle, visitor: Visitor, route: Option<&RouteFigures>, refusal: Refusal) {
-        self.record_refusal(visitor, route, refusal);
+    pub fn refuse(&mut self, handle: Handle, info: ClientInfo, route: Option<&RouteStats>, refusal: Refusal) {
+        self.record_refusal(info, route, refusal);
         self.release(handle);
     }
 

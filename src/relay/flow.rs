@@ -6,7 +6,7 @@
 use bytes::{Buf, Bytes};
 use rustix::io::Errno;
 
-use super::{Stream, Tools, pipes::PooledPipe};
+use super::{RelayBuffers, Stream, pipes::PooledPipe};
 use crate::sys::{clock::Tick, socket};
 
 pub const SCRATCH_BYTES: usize = 64 << 10;
@@ -73,17 +73,24 @@ impl Flow {
     }
 
     /// While the relay `is_sound`, neither side has failed, so a hang-up is an orderly end.
-    pub fn pump(&mut self, from: &mut Stream, to: &mut Stream, is_sound: bool, tools: &mut Tools, now: Tick) -> Stop {
+    pub fn pump(
+        &mut self,
+        from: &mut Stream,
+        to: &mut Stream,
+        is_sound: bool,
+        buffers: &mut RelayBuffers,
+        now: Tick,
+    ) -> Stop {
         let mut read = 0;
         while self.has_work(from, to) {
             let step = if self.holds_bytes() {
-                self.flush(to, tools)
+                self.flush(to, buffers)
             } else if read >= TURN_BYTES {
                 Err(Stop::TurnOver)
-            } else if let Some(pipe) = self.burst.filter(|_| !from.urgent).and_then(|_| tools.pipes.take(now)) {
-                self.splice_in(from, pipe, tools)
+            } else if let Some(pipe) = self.burst.filter(|_| !from.urgent).and_then(|_| buffers.pipes.take(now)) {
+                self.splice_in(from, pipe, buffers)
             } else {
-                self.copy(from, to, is_sound, &mut tools.scratch)
+                self.copy(from, to, is_sound, &mut buffers.scratch)
             };
             match step {
                 Ok(count) => read += count,
@@ -114,7 +121,12 @@ impl Flow {
         Ok(count)
     }
 
-    fn splice_in(&mut self, from: &mut Stream, mut pooled: PooledPipe, tools: &mut Tools) -> Result<usize, Stop> {
+    fn splice_in(
+        &mut self,
+        from: &mut Stream,
+        mut pooled: PooledPipe,
+        buffers: &mut RelayBuffers,
+    ) -> Result<usize, Stop> {
         match pooled.pipe.fill_from(&*from) {
             Ok(count @ 1..) => {
                 self.burst = self.burst.map(|burst| burst.saturating_add(count as u32));
@@ -132,11 +144,11 @@ impl Flow {
             Err(Errno::NOSYS | Errno::INVAL | Errno::PERM | Errno::NOMEM) => self.burst = None,
             Err(error) => return Err(Stop::ReadFailed(error)),
         }
-        tools.pipes.give_back(pooled);
+        buffers.pipes.give_back(pooled);
         Ok(0)
     }
 
-    fn flush(&mut self, to: &mut Stream, tools: &mut Tools) -> Result<usize, Stop> {
+    fn flush(&mut self, to: &mut Stream, buffers: &mut RelayBuffers) -> Result<usize, Stop> {
         match std::mem::take(&mut self.held) {
             Held::Nothing => {}
             Held::Copied(mut bytes) => {
@@ -153,10 +165,10 @@ impl Flow {
                     .drain_to(&*to)
                     .map_err(|error| if error == Errno::PIPE { Errno::CONNRESET } else { error });
                 let sent = self.count_written(result, to)?;
-                tools.metrics.count_spliced(sent as u64);
-                tools.has_spliced = true;
+                buffers.metrics.count_spliced(sent as u64);
+                buffers.has_spliced = true;
                 if pooled.pipe.is_empty() {
-                    tools.pipes.give_back(pooled);
+                    buffers.pipes.give_back(pooled);
                 } else {
                     self.held = Held::Spliced(pooled);
                 }

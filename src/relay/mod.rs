@@ -25,7 +25,7 @@ use crate::{
 };
 
 /// What one worker lends to each of its relays in turn.
-pub struct Tools {
+pub struct RelayBuffers {
     pub scratch: Box<[u8]>,
     pub pipes: pipes::PipePool,
     /// Set by each splice, for the worker to clear.
@@ -33,7 +33,7 @@ pub struct Tools {
     pub metrics: metrics::DataPath,
 }
 
-impl Tools {
+impl RelayBuffers {
     pub fn new(pipes: usize) -> Self {
         Self {
             scratch: vec![0; SCRATCH_BYTES].into(),
@@ -99,7 +99,7 @@ impl Relay {
         self.failure.is_some()
     }
 
-    pub fn advance(&mut self, tools: &mut Tools, now: Tick) -> Progress {
+    pub fn advance(&mut self, buffers: &mut RelayBuffers, now: Tick) -> Progress {
         let failed_before = self.failure;
         let mut progress = Progress::Blocked;
         for side in Side::BOTH {
@@ -109,7 +109,7 @@ impl Relay {
         }
         for side in Side::BOTH {
             let [from, to] = self.streams.get_disjoint_mut([side as usize, side.other() as usize]).expect("two sides");
-            match self.flows[side as usize].pump(from, to, self.failure.is_none(), tools, now) {
+            match self.flows[side as usize].pump(from, to, self.failure.is_none(), buffers, now) {
                 Stop::Blocked => {}
                 Stop::TurnOver => progress = Progress::TurnOver,
                 Stop::EndOfStream => self.pass_on_end(side),

@@ -7,7 +7,7 @@ use std::{
 
 use smallvec::SmallVec;
 
-use super::{EndpointHealth, Located, Resolved, Route, Routing};
+use super::{EndpointHealth, Resolved, ResolvedEndpoint, Route, Routing};
 use crate::{
     model::{
         outcome::{Reason, Refusal},
@@ -29,7 +29,7 @@ pub struct Candidate {
 
 /// One backend, by weight; none if the route has none with a weight.
 pub fn pick_backend(route: &Route, client: IpAddr) -> &[Backend] {
-    let backends = &route.claim.backends;
+    let backends = &route.request.backends;
     let total: u64 = backends.iter().map(|backend| u64::from(backend.weight)).sum();
     let mut point = match (total, route.policy.balance) {
         (0, _) => return &[],
@@ -54,11 +54,12 @@ impl Routing {
         client: IpAddr,
         now: Tick,
     ) -> Result<SmallVec<[Candidate; 2]>, Refusal> {
-        if let Some(gap) = resolved.gap.as_ref().filter(|_| resolved.endpoints.is_empty()) {
-            return Err(Reason::NoEndpoint.because(gap.to_string()));
+        if let Some(problem) = resolved.problem.as_ref().filter(|_| resolved.endpoints.is_empty()) {
+            return Err(Reason::NoEndpoint.because(problem.to_string()));
         }
         let own_zone = self.zone.load();
-        let is_local = |endpoint: &Located| Some(endpoint.zone.as_ref()?.eq_ignore_ascii_case(own_zone.as_ref()?));
+        let is_local =
+            |endpoint: &ResolvedEndpoint| Some(endpoint.zone.as_ref()?.eq_ignore_ascii_case(own_zone.as_ref()?));
         let mut ranked = SmallVec::<[_; 2]>::new();
         let mut looped = None;
         for endpoint in resolved.usable() {

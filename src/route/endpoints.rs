@@ -6,7 +6,7 @@ use super::SharedMap;
 use crate::model::{host::HostName, target::ServicePort};
 
 #[derive(Debug, Default)]
-pub struct Directory {
+pub struct EndpointStore {
     /// By [`service_key`].
     pub services: SharedMap<Box<str>, Service>,
     /// By service name, in lower case.

@@ -19,7 +19,7 @@ const AVOID_FOR: Duration = Duration::from_secs(5);
 const FORGET_AFTER: Duration = Duration::from_secs(60);
 
 #[derive(Debug, Default)]
-pub struct HealthBook(SharedMap<SocketAddr, Arc<EndpointHealth>>);
+pub struct HealthMap(SharedMap<SocketAddr, Arc<EndpointHealth>>);
 
 #[derive(Debug, Default)]
 pub struct EndpointHealth {
@@ -32,7 +32,7 @@ pub struct EndpointHealth {
     pub(super) is_our_listener: OnceLock<bool>,
 }
 
-impl HealthBook {
+impl HealthMap {
     pub fn of(&self, address: SocketAddr) -> Arc<EndpointHealth> {
         self.0.pin().get_or_insert_with(address, Arc::default).clone()
     }

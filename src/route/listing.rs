@@ -30,15 +30,15 @@ impl Served<'_> {
 }
 
 impl Routing {
-    pub fn survey<'a>(&'a self, table: &'a Table) -> impl Iterator<Item = Served<'a>> {
+    pub fn list_routes<'a>(&'a self, table: &'a Table) -> impl Iterator<Item = Served<'a>> {
         let now = Tick::now();
         table.routes().iter().flat_map(move |route| {
-            let backends = &route.claim.backends;
-            let varies = matches!(route.claim.host, HostPattern::Pattern(_))
+            let backends = &route.request.backends;
+            let varies = matches!(route.request.host, HostPattern::Pattern(_))
                 && (backends.is_empty()
                     || route
-                        .claim
-                        .members()
+                        .request
+                        .targets()
                         .flat_map(|member| member.target.templates())
                         .any(|template| !template.is_literal()));
             let whole = Served {
@@ -59,16 +59,16 @@ impl Routing {
     /// Runs a pattern backwards, from the services that exist to the names that reach them.
     fn instance_names(&self, route: &Route) -> BTreeSet<HostName> {
         let mut names = BTreeSet::new();
-        let HostPattern::Pattern(host) = &route.claim.host else {
+        let HostPattern::Pattern(host) = &route.request.host else {
             return names;
         };
         let mut add =
             |captures: Captures<'_>| names.extend(host.expand(captures).and_then(|name| HostName::parse(&name).ok()));
-        for member in route.claim.members().filter(|member| !member.target.templates().all(Template::is_literal)) {
+        for member in route.request.targets().filter(|member| !member.target.templates().all(Template::is_literal)) {
             match &member.target {
                 Target::Service(target) => self.each_service_match(target, &mut add),
                 Target::Consul { service, .. } => {
-                    self.directory.consul.pin().keys().filter_map(|name| service.captures(name)).for_each(&mut add);
+                    self.endpoints.consul.pin().keys().filter_map(|name| service.captures(name)).for_each(&mut add);
                 }
                 Target::Address(_) | Target::Numbered { .. } | Target::Dns { .. } => {}
             }
@@ -77,7 +77,7 @@ impl Routing {
     }
 
     fn each_service_match(&self, target: &ServiceTarget, mut visit: impl FnMut(Captures<'_>)) {
-        for (key, service) in self.directory.services.pin().iter() {
+        for (key, service) in self.endpoints.services.pin().iter() {
             let name = key.strip_prefix(&*target.namespace).and_then(|rest| rest.strip_prefix('/'));
             let Some(outer) = name.and_then(|name| target.name.captures(name)) else {
                 continue;

@@ -1,4 +1,4 @@
-//! What a name maps to: the table, the endpoints behind its targets, and each route's figures.
+//! What a name maps to: the table, the endpoints behind its targets, and each route's stats.
 //!
 //! A lookup sees one whole table, old or new, and never waits for the control side. Endpoints
 //! change in place, without a new table. Nothing here closes a connection.
@@ -19,10 +19,10 @@ use std::net::SocketAddr;
 use arc_swap::{ArcSwap, ArcSwapOption};
 
 pub use balance::{Candidate, pick_backend};
-pub use health::{EndpointHealth, EndpointUse, HealthBook};
+pub use health::{EndpointHealth, EndpointUse, HealthMap};
 pub use listing::Served;
-pub use resolve::{Located, Resolved};
-pub use stats::{Figures, RouteFigures};
+pub use resolve::{Resolved, ResolvedEndpoint};
+pub use stats::{RouteStats, Stats};
 pub use table::{Match, Route, Table};
 
 /// A map that the data path reads without a lock.
@@ -31,10 +31,10 @@ type SharedMap<K, V> = papaya::HashMap<K, V, foldhash::fast::RandomState>;
 #[derive(Debug)]
 pub struct Routing {
     pub table: ArcSwap<Table>,
-    pub directory: endpoints::Directory,
+    pub endpoints: endpoints::EndpointStore,
     pub dns: dns::Cache,
-    pub health: HealthBook,
-    pub figures: Figures,
+    pub health: HealthMap,
+    pub stats: Stats,
     /// Where this process runs, once that is known.
     pub zone: ArcSwapOption<String>,
     /// Our own listeners, which no route may dial.
@@ -45,10 +45,10 @@ impl Routing {
     pub fn new(dns: dns::Cache) -> Self {
         Self {
             table: ArcSwap::default(),
-            directory: endpoints::Directory::default(),
+            endpoints: endpoints::EndpointStore::default(),
             dns,
-            health: HealthBook::default(),
-            figures: Figures::default(),
+            health: HealthMap::default(),
+            stats: Stats::default(),
             zone: ArcSwapOption::empty(),
             listeners: ArcSwap::default(),
         }

@@ -6,13 +6,13 @@ use smallvec::SmallVec;
 
 use super::{
     Match, Routing,
-    dns::Question,
+    dns::DnsQuery,
     endpoints::{Condition, Endpoint},
 };
 use crate::{
     model::{
         host::{HostName, HostPattern, Template},
-        request::{Backend, Member},
+        request::{Backend, ZonedTarget},
         target::{ServicePort, ServiceTarget, Target, numbered_address},
         text::joined,
     },
@@ -20,7 +20,7 @@ use crate::{
 };
 
 #[derive(Clone, Debug, PartialEq)]
-pub struct Located {
+pub struct ResolvedEndpoint {
     pub address: SocketAddr,
     pub zone: Option<Arc<str>>,
     pub condition: Condition,
@@ -29,17 +29,17 @@ pub struct Located {
 #[derive(Debug, Default)]
 pub struct Resolved {
     /// Each address once.
-    pub endpoints: SmallVec<[Located; 2]>,
+    pub endpoints: SmallVec<[ResolvedEndpoint; 2]>,
     /// DNS names that have no answer yet, or a stale one.
-    pub questions: Vec<Question>,
+    pub dns_queries: Vec<DnsQuery>,
     /// Why the first target that gave no endpoint gave none.
-    pub gap: Option<Gap>,
+    pub problem: Option<NoEndpoint>,
     /// Whether a cluster or Consul vouches for the very name that a pattern matched.
     pub name_is_known: bool,
 }
 
 #[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum Gap {
+pub enum NoEndpoint {
     #[error("the name is reserved for a Kafka listener, and no broker or bootstrap Service is served under it now")]
     Reserved,
     #[error("the route's backend is missing or not permitted; see the status and Events of its object")]
@@ -77,7 +77,7 @@ impl Resolved {
 
     /// The endpoints that may be dialled: the ready ones, or where none is ready, the rest.
     /// A broker leads partitions before its pod is ready, and while it shuts down.
-    pub fn usable(&self) -> impl Iterator<Item = &Located> {
+    pub fn usable(&self) -> impl Iterator<Item = &ResolvedEndpoint> {
         let any_ready = self.endpoints.iter().any(|endpoint| endpoint.condition == Condition::Ready);
         self.endpoints.iter().filter(move |endpoint| !any_ready || endpoint.condition == Condition::Ready)
     }
@@ -87,10 +87,10 @@ impl Routing {
     /// The endpoints of some of a route's backends.
     pub fn resolve(&self, found: &Match<'_>, backends: &[Backend], now: Tick) -> Resolved {
         let mut search = Search { routing: self, found, now, resolved: Resolved::default() };
-        for member in backends.iter().filter(|backend| backend.weight > 0).flat_map(|backend| &backend.members) {
+        for member in backends.iter().filter(|backend| backend.weight > 0).flat_map(|backend| &backend.targets) {
             let before = search.resolved.endpoints.len();
-            if let Err(gap) = search.add(member) {
-                search.resolved.gap.get_or_insert(gap);
+            if let Err(problem) = search.add(member) {
+                search.resolved.problem.get_or_insert(problem);
             }
             for endpoint in &mut search.resolved.endpoints[before..] {
                 endpoint.zone = endpoint.zone.take().or_else(|| member.zone.clone());
@@ -100,10 +100,10 @@ impl Routing {
         resolved.endpoints.sort_by_key(|endpoint| (endpoint.address, endpoint.condition));
         resolved.endpoints.dedup_by_key(|endpoint| endpoint.address);
         if resolved.endpoints.is_empty() {
-            resolved.gap.get_or_insert(match &found.route.claim.backends[..] {
-                [] => Gap::Reserved,
-                all if all.iter().all(|backend| backend.weight == 0) => Gap::NoWeight,
-                _ => Gap::InvalidBackend,
+            resolved.problem.get_or_insert(match &found.route.request.backends[..] {
+                [] => NoEndpoint::Reserved,
+                all if all.iter().all(|backend| backend.weight == 0) => NoEndpoint::NoWeight,
+                _ => NoEndpoint::InvalidBackend,
             });
         }
         resolved
@@ -118,44 +118,44 @@ struct Search<'a> {
 }
 
 impl<'a> Search<'a> {
-    fn add(&mut self, member: &Member) -> Result<(), Gap> {
+    fn add(&mut self, member: &ZonedTarget) -> Result<(), NoEndpoint> {
         match &member.target {
             Target::Address(address) => self.add_address(*address),
             Target::Numbered { ip, port } => {
-                self.add_address(numbered_address(ip, *port, self.found.captures).ok_or(Gap::DoesNotFit)?);
+                self.add_address(numbered_address(ip, *port, self.found.captures).ok_or(NoEndpoint::DoesNotFit)?);
             }
             Target::Dns { name, port } => self.add_dns(&self.expand(name)?, *port, !name.is_literal())?,
             Target::Service(service) => self.add_service(service, &member.target)?,
             Target::Consul { service, tagged_for } => {
                 let name = self.expand(service)?;
-                let services = self.routing.directory.consul.pin();
+                let services = self.routing.endpoints.consul.pin();
                 let instances = services.get(&*name);
                 self.resolved.name_is_known |= instances.is_some() && self.names_one_host(&member.target);
                 if !self.add_endpoints(instances.map_or(&[], Vec::as_slice), tagged_for.as_deref()) {
-                    return Err(Gap::NonePassing(name.into()));
+                    return Err(NoEndpoint::NonePassing(name.into()));
                 }
             }
         }
         Ok(())
     }
 
-    fn expand<'t>(&self, template: &'t Template) -> Result<Cow<'t, str>, Gap> {
+    fn expand<'t>(&self, template: &'t Template) -> Result<Cow<'t, str>, NoEndpoint> {
         if template.is_literal() {
             return Ok(template.as_str().into());
         }
-        template.expand(self.found.captures).map(Cow::Owned).ok_or(Gap::DoesNotFit)
+        template.expand(self.found.captures).map(Cow::Owned).ok_or(NoEndpoint::DoesNotFit)
     }
 
     /// Whether the target uses every placeholder of the host, so that each service has one name.
     fn names_one_host(&self, target: &Target) -> bool {
-        let HostPattern::Pattern(host) = &self.found.route.claim.host else {
+        let HostPattern::Pattern(host) = &self.found.route.request.host else {
             return false;
         };
         [Template::uses_id, Template::uses_name].iter().all(|uses| !uses(host) || target.templates().any(uses))
     }
 
     fn add_address(&mut self, address: SocketAddr) {
-        self.resolved.endpoints.push(Located { address, zone: None, condition: Condition::Ready });
+        self.resolved.endpoints.push(ResolvedEndpoint { address, zone: None, condition: Condition::Ready });
     }
 
     fn add_endpoints(&mut self, endpoints: &[Endpoint], named: Option<&str>) -> bool {
@@ -163,7 +163,7 @@ impl<'a> Search<'a> {
         let wanted = endpoints
             .iter()
             .filter(|endpoint| named.is_none_or(|named| endpoint.names.iter().any(|name| **name == *named)));
-        self.resolved.endpoints.extend(wanted.map(|endpoint| Located {
+        self.resolved.endpoints.extend(wanted.map(|endpoint| ResolvedEndpoint {
             address: endpoint.address,
             zone: endpoint.zone.clone(),
             condition: endpoint.condition,
@@ -171,31 +171,31 @@ impl<'a> Search<'a> {
         self.resolved.endpoints.len() > before
     }
 
-    fn add_dns(&mut self, name: &str, port: u16, from_client: bool) -> Result<(), Gap> {
+    fn add_dns(&mut self, name: &str, port: u16, from_client: bool) -> Result<(), NoEndpoint> {
         let known = self.routing.dns.get(name, self.now);
         if known.as_ref().is_none_or(|(_, is_stale)| *is_stale) {
-            let question = Question { name: HostName::parse(name).map_err(|_| Gap::DoesNotFit)?, from_client };
-            self.resolved.questions.push(question);
+            let query = DnsQuery { name: HostName::parse(name).map_err(|_| NoEndpoint::DoesNotFit)?, from_client };
+            self.resolved.dns_queries.push(query);
         }
-        let (answer, _) = known.ok_or_else(|| Gap::Unanswered(name.into()))?;
-        for ip in answer.map_err(|why| Gap::Dns { name: name.into(), why })?.iter() {
+        let (answer, _) = known.ok_or_else(|| NoEndpoint::Unanswered(name.into()))?;
+        for ip in answer.map_err(|why| NoEndpoint::Dns { name: name.into(), why })?.iter() {
             self.add_address(SocketAddr::new(*ip, port));
         }
         Ok(())
     }
 
-    fn add_service(&mut self, wanted: &ServiceTarget, target: &Target) -> Result<(), Gap> {
+    fn add_service(&mut self, wanted: &ServiceTarget, target: &Target) -> Result<(), NoEndpoint> {
         let key = super::endpoints::service_key(&wanted.namespace, &self.expand(&wanted.name)?);
         let hostname = wanted.hostname.as_ref().map(|hostname| self.expand(hostname)).transpose()?;
-        let services = self.routing.directory.services.pin();
+        let services = self.routing.endpoints.services.pin();
         let Some(service) = services.get(&key) else {
-            return Err(Gap::NoService(key.into()));
+            return Err(NoEndpoint::NoService(key.into()));
         };
         let names_one_host = self.names_one_host(target);
         self.resolved.name_is_known |= names_one_host && hostname.is_none();
         // A tenant could otherwise aim the gateway anywhere (CVE-2021-25740).
         if service.external_name.is_some() && !self.found.route.is_from_file() {
-            return Err(Gap::ExternalName(key.into()));
+            return Err(NoEndpoint::ExternalName(key.into()));
         }
         match (service.external_name.as_ref().filter(|_| hostname.is_none()), service.port(&wanted.port), &wanted.port)
         {
@@ -204,15 +204,15 @@ impl<'a> Search<'a> {
             (_, None, port) => {
                 let available =
                     joined(service.ports.iter().map(|port| format!("{} {}", port.number, port.name).trim().to_owned()));
-                Err(Gap::NoPort { service: key.into(), port: port.clone(), available })
+                Err(NoEndpoint::NoPort { service: key.into(), port: port.clone(), available })
             }
             (None, Some(port), _) if self.add_endpoints(&port.endpoints, hostname.as_deref()) => {
                 self.resolved.name_is_known |= names_one_host;
                 Ok(())
             }
             (None, Some(_), _) => Err(match hostname {
-                Some(hostname) => Gap::NoHostname { service: key.into(), hostname: hostname.into() },
-                None => Gap::NoEndpoints(key.into()),
+                Some(hostname) => NoEndpoint::NoHostname { service: key.into(), hostname: hostname.into() },
+                None => NoEndpoint::NoEndpoints(key.into()),
             }),
         }
     }

@@ -15,14 +15,14 @@ use super::SharedMap;
 use crate::model::outcome::{Outcome, Reason};
 
 #[derive(Debug, Default)]
-pub struct Figures {
-    routes: SharedMap<Arc<str>, Arc<RouteFigures>>,
+pub struct Stats {
+    routes: SharedMap<Arc<str>, Arc<RouteStats>>,
     /// For clients that are refused before a route is found.
-    pub unrouted: RouteFigures,
+    pub unrouted: RouteStats,
 }
 
 #[derive(Debug, Default)]
-pub struct RouteFigures {
+pub struct RouteStats {
     pub label: Arc<str>,
     pub active: AtomicU32,
     pub total: AtomicU64,
@@ -35,30 +35,30 @@ pub struct RouteFigures {
     pub clients: Mutex<HashMap<IpAddr, u32>>,
 }
 
-impl Figures {
-    pub fn of(&self, label: &str) -> Arc<RouteFigures> {
+impl Stats {
+    pub fn of(&self, label: &str) -> Arc<RouteStats> {
         self.peek(label).unwrap_or_else(|| {
             let label = Arc::<str>::from(label);
-            let figures = Arc::new(RouteFigures { label: label.clone(), ..RouteFigures::default() });
-            self.routes.pin().get_or_insert(label, figures).clone()
+            let stats = Arc::new(RouteStats { label: label.clone(), ..RouteStats::default() });
+            self.routes.pin().get_or_insert(label, stats).clone()
         })
     }
 
-    pub fn peek(&self, label: &str) -> Option<Arc<RouteFigures>> {
+    pub fn peek(&self, label: &str) -> Option<Arc<RouteStats>> {
         self.routes.pin().get(label).cloned()
     }
 
-    pub fn all(&self) -> Vec<Arc<RouteFigures>> {
+    pub fn all(&self) -> Vec<Arc<RouteStats>> {
         self.routes.pin().values().cloned().collect()
     }
 
-    /// Drops the figures of routes that are gone, once their last connection is.
+    /// Drops the stats of routes that are gone, once their last connection is.
     pub fn retain(&self, is_served: impl Fn(&str) -> bool) {
-        self.routes.pin().retain(|label, figures| Arc::strong_count(figures) > 1 || is_served(label));
+        self.routes.pin().retain(|label, stats| Arc::strong_count(stats) > 1 || is_served(label));
     }
 }
 
-impl RouteFigures {
+impl RouteStats {
     pub fn count_refusal(&self, reason: Reason) {
         self.refused[reason as usize].fetch_add(1, Relaxed);
     }

@@ -7,12 +7,12 @@ use crate::model::{
     listener::Listener,
     ownership::Ownership,
     policy::Policy,
-    request::{Claim, Rejection, Source},
+    request::{Rejection, RouteRequest, Source},
 };
 
 #[derive(Debug)]
 pub struct Route {
-    pub claim: Arc<Claim>,
+    pub request: Arc<RouteRequest>,
     pub policy: Arc<Policy>,
 }
 
@@ -38,8 +38,8 @@ impl Table {
     pub fn new(routes: Vec<Route>, ports: &[u16], ownerships: &[Ownership], rejections: Vec<Rejection>) -> Self {
         let index_for = |&port: &u16| {
             let mut index = HostIndex::default();
-            for (place, route) in (0..).zip(&routes).filter(|(_, route)| route.claim.holds_on(port)) {
-                index.insert(&route.claim.host, place);
+            for (place, route) in (0..).zip(&routes).filter(|(_, route)| route.request.holds_on(port)) {
+                index.insert(&route.request.host, place);
             }
             (port, index)
         };
@@ -67,7 +67,7 @@ impl Table {
     /// `*` stands for TLS clients alone, so a plain listener never falls to it.
     pub fn lookup_on<'a>(&'a self, listener: &Listener, name: Option<&'a HostName>) -> Option<Match<'a>> {
         self.lookup(listener.public_port, name)
-            .filter(|found| listener.host.is_none() || found.route.claim.host != HostPattern::Any)
+            .filter(|found| listener.host.is_none() || found.route.request.host != HostPattern::Any)
     }
 
     pub fn lookup<'a>(&'a self, port: u16, name: Option<&'a HostName>) -> Option<Match<'a>> {
@@ -75,8 +75,8 @@ impl Table {
         let ownership = self.ownership(name);
         let usable = |place: &u32| {
             let route = &self.routes[*place as usize];
-            let owned = ownership.is_none_or(|ownership| route.claim.origin.is_among(&ownership.owners));
-            let excepted = name.is_some_and(|name| route.claim.except.iter().any(|host| host.matches(name)));
+            let owned = ownership.is_none_or(|ownership| route.request.origin.is_among(&ownership.owners));
+            let excepted = name.is_some_and(|name| route.request.except.iter().any(|host| host.matches(name)));
             (owned && !excepted).then_some(route)
         };
         let route = match name {
@@ -86,14 +86,14 @@ impl Table {
                 .or_else(|| index.patterns(name).filter_map(usable).min_by_key(|route| !route.is_from_file()))
                 .or_else(|| index.wildcards(name).find_map(usable))?,
         };
-        let captures = name.and_then(|name| route.claim.host.captures(name)).unwrap_or_default();
+        let captures = name.and_then(|name| route.request.host.captures(name)).unwrap_or_default();
         Some(Match { route, name, captures })
     }
 }
 
 impl Route {
     pub fn is_from_file(&self) -> bool {
-        self.claim.origin.source == Source::File
+        self.request.origin.source == Source::File
     }
 
     /// The route as written, with no name matched.
@@ -103,7 +103,7 @@ impl Route {
 
     /// The host as written.
     pub fn label(&self) -> Cow<'_, str> {
-        match &self.claim.host {
+        match &self.request.host {
             HostPattern::Exact(name) => name.as_str().into(),
             HostPattern::Pattern(template) => template.as_str().into(),
             other => other.to_string().into(),

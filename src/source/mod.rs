@@ -1,4 +1,4 @@
-//! Where claims and endpoints come from.
+//! Where requests and endpoints come from.
 //!
 //! A source that fails keeps its last good state in force, and catches up when it can.
 
@@ -39,7 +39,7 @@ impl Sources {
     /// Follows the endpoints of every target in these configs, and of no others.
     pub async fn follow(&mut self, configs: &[&Config]) -> anyhow::Result<()> {
         let (mut namespaces, mut consul_services) = (BTreeSet::new(), BTreeSet::new());
-        for member in configs.iter().flat_map(|config| &config.routes).flat_map(|route| route.members()) {
+        for member in configs.iter().flat_map(|config| &config.routes).flat_map(|route| route.targets()) {
             match &member.target {
                 Target::Service(service) => drop(namespaces.insert(&*service.namespace)),
                 Target::Consul { service, .. } => drop(consul_services.insert(service)),
@@ -61,7 +61,7 @@ impl Sources {
         match &self.consul {
             Some(_) if self.consul_settings.url.is_none() && consul_services.is_empty() => {
                 self.consul = None;
-                self.catalog.routing.directory.consul.pin().clear();
+                self.catalog.routing.endpoints.consul.pin().clear();
             }
             Some(consul) => consul.follow(consul_services.into_iter().cloned().collect()),
             None => {}

@@ -1,4 +1,4 @@
-//! A worker's epoll instance, and the bell that other threads ring to wake it.
+//! A worker's epoll instance, and the eventfd by which other threads wake it.
 
 use std::{
     io,
@@ -36,9 +36,9 @@ impl Poller {
         self.add(socket, token, EventFlags::IN | EventFlags::EXCLUSIVE)
     }
 
-    /// Each ring is an edge, so the bell never has to be read.
-    pub fn watch_bell(&self, bell: &Bell, token: u64) -> Result<(), Errno> {
-        self.add(&bell.0, token, EventFlags::IN | EventFlags::ET)
+    /// Each wake-up is an edge, so the waker never has to be read.
+    pub fn watch_waker(&self, waker: &Waker, token: u64) -> Result<(), Errno> {
+        self.add(&waker.0, token, EventFlags::IN | EventFlags::ET)
     }
 
     /// Needed only for a socket that lives on elsewhere: the last close removes it anyway.
@@ -61,14 +61,14 @@ impl Poller {
 }
 
 #[derive(Debug)]
-pub struct Bell(OwnedFd);
+pub struct Waker(OwnedFd);
 
-impl Bell {
+impl Waker {
     pub fn new() -> io::Result<Self> {
         Ok(Self(eventfd(0, EventfdFlags::CLOEXEC | EventfdFlags::NONBLOCK)?))
     }
 
-    pub fn ring(&self) {
+    pub fn wake(&self) {
         _ = rustix::io::write(&self.0, &1u64.to_ne_bytes());
     }
 }

@@ -59,7 +59,7 @@ enum Entry {
     Flush(std::sync::mpsc::Sender<()>),
 }
 
-pub struct Journal {
+pub struct ConnectionLog {
     queue: SyncSender<Box<Entry>>,
     pub logs_connections: bool,
     record: Arc<Record>,
@@ -71,7 +71,7 @@ struct Record {
     dropped: AtomicU64,
 }
 
-impl Journal {
+impl ConnectionLog {
     pub fn start(logs_connections: bool) -> io::Result<Self> {
         let (queue, entries) = sync_channel(QUEUE_LENGTH);
         let record = Arc::<Record>::default();

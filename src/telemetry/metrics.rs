@@ -1,4 +1,4 @@
-//! The figures of the process as a whole. Those of routes, which come and go, are in `route`.
+//! The stats of the process as a whole. Those of routes, which come and go, are in `route`.
 
 use std::{sync::LazyLock, time::Duration};
 

@@ -83,13 +83,12 @@ pub async fn explain(gateway: &Gateway, query: &Query) -> Result<Explanation, St
 
     let first_with = |status| steps.0.iter().find(|step| step.status == status);
     let now = Tick::now();
-    let refusals =
-        gateway.proxy.journal.refusals_of(&name).into_iter().take(REFUSALS_SHOWN).map(|refused| RecentRefusal {
-            seconds_ago: now.since(refused.at).as_secs(),
-            client: refused.client,
-            reason: refused.refusal.reason.label().into(),
-            hint: refused.refusal.hint.into(),
-        });
+    let refusals = gateway.proxy.log.refusals_of(&name).into_iter().take(REFUSALS_SHOWN).map(|refused| RecentRefusal {
+        seconds_ago: now.since(refused.at).as_secs(),
+        client: refused.client,
+        reason: refused.refusal.reason.label().into(),
+        hint: refused.refusal.hint.into(),
+    });
     Ok(Explanation {
         host: name.to_string(),
         reachable: first_with(Status::Failed).is_none(),

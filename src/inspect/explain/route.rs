@@ -38,14 +38,14 @@ pub(super) async fn walk(gateway: &Gateway, name: &HostName, query: &Query, step
     else {
         return no_route(routing, &table, name, query.port.zip(other_port), steps);
     };
-    let (claim, policy) = (&found.route.claim, &found.route.policy);
+    let (request, policy) = (&found.route.request, &found.route.policy);
     // A listener on port 0, as in the demo, has no public port to speak of.
     let on_port = if listener.public_port == 0 { String::new() } else { format!(" on port {}", listener.public_port) };
-    steps.ok("route", format!("{}{on_port}, from {}", claim.host, claim.origin));
+    steps.ok("route", format!("{}{on_port}, from {}", request.host, request.origin));
     // A route that was stripped of its backends has its real cause among these.
     let was_withheld =
-        rejections(&table, name, if claim.backends.is_empty() { Status::Failed } else { Status::Warning }, steps)
-            && claim.backends.is_empty();
+        rejections(&table, name, if request.backends.is_empty() { Status::Failed } else { Status::Warning }, steps)
+            && request.backends.is_empty();
 
     let resolved = resolve(routing, &found).await;
     dns::check(gateway, name, &resolved, steps).await;
@@ -60,17 +60,17 @@ pub(super) async fn walk(gateway: &Gateway, name: &HostName, query: &Query, step
         Ok(candidates) => candidates,
         Err(refusal) => return steps.report("endpoints", Status::Failed, &refusal.hint),
     };
-    let targets = joined(claim.members().map(|member| member.target.describe(found.captures)));
+    let targets = joined(request.targets().map(|member| member.target.describe(found.captures)));
     let shown =
         joined(resolved.endpoints.iter().take(ENDPOINTS_SHOWN).map(|endpoint| EndpointInfo::of(endpoint, routing)));
     steps.ok("endpoints", format!("{targets} has {}: {shown}", counted(resolved.endpoints.len(), "endpoint")));
-    if let Some(gap) = &resolved.gap {
-        steps.report("endpoints", Status::Warning, &gap.to_string());
-    } else if claim.backends.iter().any(|backend| backend.weight > 0 && backend.members.is_empty()) {
+    if let Some(problem) = &resolved.problem {
+        steps.report("endpoints", Status::Warning, &problem.to_string());
+    } else if request.backends.iter().any(|backend| backend.weight > 0 && backend.targets.is_empty()) {
         steps.warn(
             "endpoints",
             "one backend is invalid, and its share of clients is refused",
-            format!("see the status of {}", claim.origin),
+            format!("see the status of {}", request.origin),
         );
     }
 
@@ -78,14 +78,13 @@ pub(super) async fn walk(gateway: &Gateway, name: &HostName, query: &Query, step
 }
 
 async fn resolve(routing: &Routing, found: &Match<'_>) -> Resolved {
-    let resolve = || routing.resolve(found, &found.route.claim.backends, Tick::now());
-    let lookups =
-        futures::future::join_all(resolve().questions.into_iter().map(|question| routing.dns.learn(question)));
+    let resolve = || routing.resolve(found, &found.route.request.backends, Tick::now());
+    let lookups = futures::future::join_all(resolve().dns_queries.into_iter().map(|query| routing.dns.learn(query)));
     _ = tokio::time::timeout(found.route.policy.connect_timeout, lookups).await;
     resolve()
 }
 
-/// Returns whether any claim to the name was turned away.
+/// Returns whether any request to the name was turned away.
 fn rejections(table: &Table, name: &HostName, status: Status, steps: &mut Steps) -> bool {
     let before = steps.0.len();
     for rejection in table
@@ -114,20 +113,20 @@ fn no_route(routing: &Routing, table: &Table, name: &HostName, wrong_port: Optio
         && let Some(route) = table
             .routes()
             .iter()
-            .find(|route| route.claim.host.matches(name) && !route.claim.origin.is_among(&rule.owners))
+            .find(|route| route.request.host.matches(name) && !route.request.origin.is_among(&rule.owners))
     {
-        let (claim, owners) = (&route.claim, joined(&rule.owners));
+        let (request, owners) = (&route.request, joined(&rule.owners));
         let detail =
-            format!("{} of {} matches, but `claims` keeps {} for [{owners}]", claim.host, claim.origin, rule.host);
+            format!("{} of {} matches, but `claims` keeps {} for [{owners}]", request.host, request.origin, rule.host);
         return steps.fail("route", detail, format!("serve {name} from one of [{owners}], or extend `claims`"));
     }
 
     // A pattern is compared as it would look with the number in the name.
     let id = name.as_str().split(|c: char| !c.is_ascii_digit()).find(|digits| !digits.is_empty());
     let mut known: Vec<(usize, String)> = routing
-        .survey(table)
+        .list_routes(table)
         .map(|served| {
-            let example = match (&served.instance, &served.route.claim.host) {
+            let example = match (&served.instance, &served.route.request.host) {
                 (None, HostPattern::Pattern(pattern)) => pattern.expand(Captures { id, ..Captures::SAMPLE }),
                 _ => None,
             };
@@ -188,7 +187,7 @@ async fn check_limits(
     steps: &mut Steps,
 ) {
     let proxy = &gateway.proxy;
-    let of_route = proxy.routing.figures.peek(label).map_or(0, |figures| figures.active.load(Relaxed));
+    let of_route = proxy.routing.stats.peek(label).map_or(0, |stats| stats.active.load(Relaxed));
     let of_client = match client.and_then(|client| AddressFilter::parse(&client.to_string()).ok()) {
         Some(client) => {
             let theirs = proxy.list(Arc::new(Filter { client: Some(client), ..Filter::default() })).await;

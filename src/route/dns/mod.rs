@@ -47,14 +47,14 @@ struct Entry {
 
 /// A name that is not in the cache.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Question {
+pub struct DnsQuery {
     pub name: HostName,
     /// Whether a client chose part of the name.
     pub from_client: bool,
 }
 
 struct Request {
-    question: Question,
+    query: DnsQuery,
     done: Box<dyn FnOnce() + Send>,
 }
 
@@ -76,15 +76,15 @@ impl Cache {
     }
 
     /// Calls `done` once the cache has an answer. False if clients have caused too many lookups.
-    pub fn ask(&self, question: Question, done: impl FnOnce() + Send + 'static) -> bool {
-        (!question.from_client || self.client_lookups.allows(Tick::now()))
-            && self.requests.send(Request { question, done: Box::new(done) }).is_ok()
+    pub fn ask(&self, query: DnsQuery, done: impl FnOnce() + Send + 'static) -> bool {
+        (!query.from_client || self.client_lookups.allows(Tick::now()))
+            && self.requests.send(Request { query, done: Box::new(done) }).is_ok()
     }
 
     /// Waits until the cache has an answer, or refuses to look.
-    pub async fn learn(&self, question: Question) {
+    pub async fn learn(&self, query: DnsQuery) {
         let (done, answered) = oneshot::channel::<()>();
-        self.ask(question, || drop(done));
+        self.ask(query, || drop(done));
         _ = answered.await;
     }
 }

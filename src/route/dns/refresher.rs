@@ -9,7 +9,7 @@ use tokio::{
 };
 
 use super::{
-    Entry, Question, Request, SharedMap,
+    DnsQuery, Entry, Request, SharedMap,
     resolver::{Failure, Found, Resolver},
 };
 use crate::{
@@ -29,7 +29,7 @@ pub struct Refresher {
     entries: Arc<SharedMap<HostName, Entry>>,
     inbox: mpsc::UnboundedReceiver<Request>,
     waiting: HashMap<HostName, Vec<Box<dyn FnOnce() + Send>>>,
-    lookups: JoinSet<(Question, Result<Found, Failure>)>,
+    lookups: JoinSet<(DnsQuery, Result<Found, Failure>)>,
     /// For names that are known or configured, and for new ones from clients.
     turns: [Arc<Semaphore>; 2],
 }
@@ -47,18 +47,18 @@ impl Refresher {
         loop {
             tokio::select! {
                 request = self.inbox.recv() => {
-                    let Some(Request { question, done }) = request else { return };
-                    let is_new = question.from_client;
-                    self.look_up(question, is_new, &resolver).push(done);
+                    let Some(Request { query, done }) = request else { return };
+                    let is_new = query.from_client;
+                    self.look_up(query, is_new, &resolver).push(done);
                 }
-                Some(Ok((question, result))) = self.lookups.join_next() => self.store(question, result),
+                Some(Ok((query, result))) = self.lookups.join_next() => self.store(query, result),
                 _ = sweeps.tick(), if !self.entries.is_empty() => {
                     let outdated = resolver.is_outdated();
                     if outdated {
                         resolver = Arc::new(Resolver::from_system());
                     }
-                    for question in self.sweep(outdated, Tick::now()) {
-                        self.look_up(question, false, &resolver);
+                    for query in self.sweep(outdated, Tick::now()) {
+                        self.look_up(query, false, &resolver);
                     }
                 }
             }
@@ -68,26 +68,26 @@ impl Refresher {
     /// Starts a lookup unless one is running, and returns who waits for it.
     fn look_up(
         &mut self,
-        question: Question,
+        query: DnsQuery,
         new_from_client: bool,
         resolver: &Arc<Resolver>,
     ) -> &mut Vec<Box<dyn FnOnce() + Send>> {
-        self.waiting.entry(question.name.clone()).or_insert_with(|| {
+        self.waiting.entry(query.name.clone()).or_insert_with(|| {
             let (resolver, turns) = (resolver.clone(), self.turns[usize::from(new_from_client)].clone());
             self.lookups.spawn(async move {
                 let lookup = async {
                     let _turn = turns.acquire().await;
-                    resolver.look_up(&question.name).await
+                    resolver.look_up(&query.name).await
                 };
                 // The wait for a turn counts, so the queue of a dead server stays short.
                 let result = tokio::time::timeout(Duration::from_secs(10), lookup).await;
-                (question, result.unwrap_or_else(|_| Err(Failure::Unanswered("it timed out".into()))))
+                (query, result.unwrap_or_else(|_| Err(Failure::Unanswered("it timed out".into()))))
             });
             Vec::new()
         })
     }
 
-    fn store(&mut self, Question { name, from_client }: Question, result: Result<Found, Failure>) {
+    fn store(&mut self, DnsQuery { name, from_client }: DnsQuery, result: Result<Found, Failure>) {
         let now = Tick::now();
         let entries = self.entries.pin();
         let previous = entries.get(&name);
@@ -105,7 +105,7 @@ impl Refresher {
     }
 
     /// Forgets what is not needed, and returns the names to ask again.
-    fn sweep(&self, all: bool, now: Tick) -> Vec<Question> {
+    fn sweep(&self, all: bool, now: Tick) -> Vec<DnsQuery> {
         let entries = self.entries.pin();
         let mut uses: Vec<Tick> =
             entries.values().filter(|entry| entry.from_client).map(|entry| entry.last_used.get()).collect();
@@ -120,7 +120,7 @@ impl Refresher {
         });
         let in_use = entries.iter().filter(|(_, entry)| now.since(entry.last_used.get()) < REFRESH_UNUSED_FOR);
         let due = in_use.filter(|(_, entry)| all || entry.expires <= now);
-        due.map(|(name, entry)| Question { name: name.clone(), from_client: entry.from_client }).collect()
+        due.map(|(name, entry)| DnsQuery { name: name.clone(), from_client: entry.from_client }).collect()
     }
 }
 
@@ -131,13 +131,13 @@ mod tests {
     #[test]
     fn a_name_that_was_long_unused_is_asked_again_and_still_outlasts_its_server() {
         let (cache, mut refresher) = Cache::new();
-        let question = Question { name: HostName::parse("b0.internal").unwrap(), from_client: true };
+        let query = DnsQuery { name: HostName::parse("b0.internal").unwrap(), from_client: true };
         let addresses = vec![[10, 0, 0, 1].into()];
-        refresher.store(question.clone(), Ok(Found { addresses: addresses.clone(), lifetime: RETRY_AFTER }));
+        refresher.store(query.clone(), Ok(Found { addresses: addresses.clone(), lifetime: RETRY_AFTER }));
 
         let next_day = Tick::now() + Duration::from_secs(24 * 3600);
         assert_eq!(refresher.sweep(false, next_day), []);
         assert_eq!(cache.get("b0.internal", next_day), Some((Ok(addresses.into()), true)));
-        assert_eq!(refresher.sweep(false, next_day), [question]);
+        assert_eq!(refresher.sweep(false, next_day), [query]);
     }
 }

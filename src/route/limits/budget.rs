@@ -27,7 +27,7 @@ impl Budget {
         let pipes = (descriptors / 64).min(128).min(memory.map_or(u64::MAX, |memory| memory / MEMORY_PER_PIPE));
         let pipes_per_worker = (pipes / workers as u64).clamp(1, 64);
         let spare_hellos = (descriptors / 32).clamp(8, 1024);
-        // Each worker also holds a poller, a bell and a spare descriptor.
+        // Each worker also holds a poller, a waker and a spare descriptor.
         let of_workers = workers as u64 * (3 + 2 * pipes_per_worker);
         let left = descriptors.saturating_sub(control_descriptors + of_workers + spare_hellos + listeners as u64);
         Self {

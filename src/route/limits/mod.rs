@@ -18,7 +18,7 @@ use tracing::{info, warn};
 
 pub use budget::Budget;
 
-use super::RouteFigures;
+use super::RouteStats;
 use crate::{
     config::Config,
     model::{outcome::Reason, policy::Policy},
@@ -78,7 +78,7 @@ impl Limits {
         ((count / self.budget.workers).max(1), (MAX_PENDING_HELLO_BYTES / self.budget.workers).max(1 << 20))
     }
 
-    pub fn admit(self: &Arc<Self>, route: &Arc<RouteFigures>, client: IpAddr, policy: &Policy) -> Result<Slot, Reason> {
+    pub fn admit(self: &Arc<Self>, route: &Arc<RouteStats>, client: IpAddr, policy: &Policy) -> Result<Slot, Reason> {
         let reached = |count, cap: Option<u32>| cap.is_some_and(|cap| count >= cap);
         // The route's lock makes its two checks and counts one step.
         let mut clients = route.clients.lock();
@@ -96,7 +96,7 @@ impl Limits {
     }
 
     /// Counts a connection that another process admitted, whatever the limits say now.
-    pub fn adopt(self: &Arc<Self>, route: Arc<RouteFigures>, client: IpAddr) -> Slot {
+    pub fn adopt(self: &Arc<Self>, route: Arc<RouteStats>, client: IpAddr) -> Slot {
         self.active.fetch_add(1, Relaxed);
         *route.clients.lock().entry(client).or_default() += 1;
         route.active.fetch_add(1, Relaxed);
@@ -108,7 +108,7 @@ impl Limits {
 #[derive(Debug)]
 pub struct Slot {
     limits: Arc<Limits>,
-    pub route: Arc<RouteFigures>,
+    pub route: Arc<RouteStats>,
     client: IpAddr,
 }
 

@@ -23,10 +23,10 @@ use self::{
     queries::{Queries, Report, Services},
 };
 use crate::{
-    catalog::{Catalog, Claims},
+    catalog::{Catalog, Requested},
     model::{
         host::Template,
-        request::{Backend, Cause, Claim, Origin, Rejection, Source},
+        request::{Backend, Cause, Origin, Rejection, RouteRequest, Source},
         target::Target,
     },
     route::endpoints::{Condition, Endpoint},
@@ -115,7 +115,7 @@ struct Followed {
     failed: bool,
     /// Of the oldest instance that it has had, so that a redeploy does not make the service younger.
     created: i64,
-    claims: Claims,
+    requests: Requested,
     nudge: Arc<Notify>,
     _query: AbortOnDropHandle<()>,
 }
@@ -131,7 +131,7 @@ impl Tracker {
             let is_complete = self.services.is_some()
                 && self.followed.values().all(|followed| followed.instances.is_some() || followed.failed);
             if is_complete && std::mem::take(&mut outdated) {
-                self.publish_claims();
+                self.publish_requests();
             }
             if is_complete && self.failing.is_empty() && !self.followed.values().any(|followed| followed.failed) {
                 self.check.pass();
@@ -140,7 +140,7 @@ impl Tracker {
         }
     }
 
-    /// Returns whether claims may have changed.
+    /// Returns whether requests may have changed.
     fn take(&mut self, report: Report) -> bool {
         match report {
             Report::Targets(targets, check) => {
@@ -207,10 +207,10 @@ impl Tracker {
             return false;
         }
         followed.created = instances.iter().fold(followed.created, |oldest, instance| oldest.min(instance.created));
-        let (endpoints, claims) = interpret(name, followed.created, &instances, self.tag_group.as_deref());
-        self.catalog.routing.directory.consul.pin().insert(name.to_lowercase().into(), endpoints);
+        let (endpoints, requests) = interpret(name, followed.created, &instances, self.tag_group.as_deref());
+        self.catalog.routing.endpoints.consul.pin().insert(name.to_lowercase().into(), endpoints);
         followed.instances = Some(instances);
-        std::mem::replace(&mut followed.claims, claims) != followed.claims
+        std::mem::replace(&mut followed.requests, requests) != followed.requests
     }
 
     fn choose_services(&mut self) {
@@ -225,7 +225,7 @@ impl Tracker {
             .map(|(name, _)| name)
             .collect();
         for (gone, _) in self.followed.extract_if(.., |name, _| !wanted.contains(name)) {
-            self.catalog.routing.directory.consul.pin().remove(gone.to_lowercase().as_str());
+            self.catalog.routing.endpoints.consul.pin().remove(gone.to_lowercase().as_str());
         }
         for name in wanted {
             self.followed.entry(name.clone()).or_insert_with(|| {
@@ -235,7 +235,7 @@ impl Tracker {
                     instances: None,
                     failed: false,
                     created: i64::MAX,
-                    claims: Claims::default(),
+                    requests: Requested::default(),
                     nudge,
                     _query: query,
                 }
@@ -246,20 +246,20 @@ impl Tracker {
         }
     }
 
-    fn publish_claims(&self) {
-        let mut all = Claims::default();
-        for Followed { claims, .. } in self.followed.values() {
-            all.claims.extend_from_slice(&claims.claims);
-            all.invalid.extend_from_slice(&claims.invalid);
+    fn publish_requests(&self) {
+        let mut all = Requested::default();
+        for Followed { requests, .. } in self.followed.values() {
+            all.requests.extend_from_slice(&requests.requests);
+            all.invalid.extend_from_slice(&requests.invalid);
         }
-        self.catalog.set_claims(Source::Consul, all);
+        self.catalog.set_requests(Source::Consul, all);
     }
 }
 
-/// A failing instance keeps its claim, so that its name does not pass to another service.
+/// A failing instance keeps its request, so that its name does not pass to another service.
 /// `instances` come oldest first, and the first to ask for a host gives it its policy.
-fn interpret(name: &str, created: i64, instances: &[Instance], tag_group: Option<&str>) -> (Vec<Endpoint>, Claims) {
-    let (mut endpoints, mut claims) = (Vec::new(), Claims::default());
+fn interpret(name: &str, created: i64, instances: &[Instance], tag_group: Option<&str>) -> (Vec<Endpoint>, Requested) {
+    let (mut endpoints, mut requests) = (Vec::new(), Requested::default());
     let origin = Arc::new(Origin {
         source: Source::Consul,
         created,
@@ -268,20 +268,25 @@ fn interpret(name: &str, created: i64, instances: &[Instance], tag_group: Option
         kind: "Consul service",
     });
     for instance in instances {
-        let wishes = tag_group.map(|group| tags::read(&instance.tags, instance.port, group)).unwrap_or_default();
-        let names: Vec<Box<str>> = wishes.routes.iter().map(|(host, _)| host.to_string().into()).collect();
-        for (host, rules) in wishes.routes {
-            if !claims.claims.iter().any(|claim| claim.host == host) {
+        let tagged = tag_group.map(|group| tags::read(&instance.tags, instance.port, group)).unwrap_or_default();
+        let names: Vec<Box<str>> = tagged.routes.iter().map(|(host, _)| host.to_string().into()).collect();
+        for (host, overrides) in tagged.routes {
+            if !requests.requests.iter().any(|request| request.host == host) {
                 let service = Template::parse(name).ok().filter(Template::is_literal);
                 let target =
                     service.map(|service| Target::Consul { service, tagged_for: Some(host.to_string().into()) });
-                claims.claims.push(Arc::new(Claim::new(host, vec![Backend::of(target)], rules.into(), origin.clone())));
+                requests.requests.push(Arc::new(RouteRequest::new(
+                    host,
+                    vec![Backend::of(target)],
+                    overrides.into(),
+                    origin.clone(),
+                )));
             }
         }
-        for (host, why) in wishes.problems {
+        for (host, why) in tagged.problems {
             let rejection = Rejection { origin: origin.clone(), host, port: None, cause: Cause::Invalid(why) };
-            if !claims.invalid.contains(&rejection) {
-                claims.invalid.push(rejection);
+            if !requests.invalid.contains(&rejection) {
+                requests.invalid.push(rejection);
             }
         }
         endpoints.extend(instance.ips.iter().filter(|_| instance.is_passing && instance.port != 0).map(|ip| {
@@ -293,5 +298,5 @@ fn interpret(name: &str, created: i64, instances: &[Instance], tag_group: Option
             }
         }));
     }
-    (endpoints, claims)
+    (endpoints, requests)
 }

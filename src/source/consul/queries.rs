@@ -18,7 +18,7 @@ use super::{
 };
 use crate::{
     model::host::{HostName, Template},
-    route::{Routing, dns::Question},
+    route::{Routing, dns::DnsQuery},
     source::Backoff,
     sys::clock::Tick,
     telemetry::readiness::Check,
@@ -100,7 +100,7 @@ impl Queries {
             return Vec::new();
         };
         if dns.get(name.as_str(), Tick::now()).is_none() {
-            dns.learn(Question { name: name.clone(), from_client: false }).await;
+            dns.learn(DnsQuery { name: name.clone(), from_client: false }).await;
         }
         dns.get(name.as_str(), Tick::now())
             .and_then(|(answer, _)| answer.ok())

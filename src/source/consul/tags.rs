@@ -5,7 +5,7 @@
 use crate::model::{
     host::HostPattern,
     parse,
-    policy::{Key, Rules},
+    policy::{Key, PolicyOverrides},
     text::{list_items, quoted},
 };
 
@@ -15,8 +15,8 @@ const TRAEFIK_ROUTER: &str = "traefik.tcp.routers.";
 const TRAEFIK_SERVICE: &str = "traefik.tcp.services.";
 
 #[derive(Debug, Default)]
-pub struct Wishes {
-    pub routes: Vec<(HostPattern, Rules)>,
+pub struct TagRoutes {
+    pub routes: Vec<(HostPattern, PolicyOverrides)>,
     /// The host concerned, if any, and what is wrong.
     pub problems: Vec<(String, String)>,
 }
@@ -39,33 +39,33 @@ pub fn may_ask_for_a_route(tag: &str) -> bool {
     tag.starts_with(OURS) || tag.starts_with(TRAEFIK_ROUTER) || (tag.starts_with(FABIO) && tag.contains("proto=tcp"))
 }
 
-pub fn read(raw: &[String], port: u16, group: &str) -> Wishes {
+pub fn read(raw: &[String], port: u16, group: &str) -> TagRoutes {
     let pairs = raw.iter().filter_map(|tag| tag.split_once('='));
     let tags = Tags(pairs.map(|(key, value)| (key.trim().to_ascii_lowercase(), value.trim())).collect());
-    let mut wishes = Wishes::default();
+    let mut tagged = TagRoutes::default();
     if !tags.get("snigate.group").unwrap_or("default").eq_ignore_ascii_case(group) {
-        return wishes;
+        return tagged;
     }
-    let mut rules = Rules::default();
+    let mut overrides = PolicyOverrides::default();
     for (name, value) in tags.under(OURS).filter(|(name, _)| !["host", "group"].contains(name)) {
-        if let Err(why) = rules.set_named(name, value, &["host", "group"]) {
-            wishes.problems.push((String::new(), format!("tag {OURS}{name}: {why}")));
+        if let Err(why) = overrides.set_named(name, value, &["host", "group"]) {
+            tagged.problems.push((String::new(), format!("tag {OURS}{name}: {why}")));
         }
     }
     for host in tags.under(OURS).filter(|(name, _)| *name == "host").flat_map(|(_, hosts)| list_items(hosts)) {
-        wishes.add(host, Ok(rules.clone()));
+        tagged.add(host, Ok(overrides.clone()));
     }
     // An `allow` of ours stands in for an access rule of theirs that we cannot follow.
     let has_allow = tags.get("snigate.allow").is_some();
     for (host, theirs) in raw.iter().filter_map(|tag| fabio(tag, has_allow)).chain(traefik(&tags, port, has_allow)) {
-        wishes.add(&host, theirs.map(|theirs| rules.or(&theirs)));
+        tagged.add(&host, theirs.map(|theirs| overrides.or(&theirs)));
     }
-    wishes
+    tagged
 }
 
-impl Wishes {
-    fn add(&mut self, host: &str, rules: Result<Rules, String>) {
-        match rules.and_then(|rules| Ok((parse::host(host)?, rules))) {
+impl TagRoutes {
+    fn add(&mut self, host: &str, overrides: Result<PolicyOverrides, String>) {
+        match overrides.and_then(|overrides| Ok((parse::host(host)?, overrides))) {
             Ok(route) => self.routes.push(route),
             Err(why) => self.problems.push((host.into(), why)),
         }
@@ -73,26 +73,26 @@ impl Wishes {
 }
 
 /// `urlprefix-HOST/ proto=tcp+sni`. Fabio's own docs write `proto=tcp` for the same.
-fn fabio(tag: &str, has_allow: bool) -> Option<(String, Result<Rules, String>)> {
+fn fabio(tag: &str, has_allow: bool) -> Option<(String, Result<PolicyOverrides, String>)> {
     let tag = tag.to_ascii_lowercase();
     let mut words = tag.split_whitespace();
     let host = words.next()?.strip_prefix(FABIO)?.split(['/', ':']).next().filter(|host| !host.is_empty())?;
     let options: Vec<(&str, &str)> = words.filter_map(|option| option.split_once('=')).collect();
     options.iter().find(|option| matches!(option, ("proto", "tcp" | "tcp+sni")))?;
-    let mut rules = Rules::default();
+    let mut overrides = PolicyOverrides::default();
     let followed = options.iter().try_for_each(|option| match option {
-        ("pxyproto", "true") => rules.set(Key::SendProxyProtocol, "v1"),
-        ("allow", networks) => rules.set(Key::Allow, &networks.replace("ip:", "")),
+        ("pxyproto", "true") => overrides.set(Key::SendProxyProtocol, "v1"),
+        ("allow", networks) => overrides.set(Key::Allow, &networks.replace("ip:", "")),
         ("deny", _) if !has_allow => {
             Err(format!("Fabio's `deny` on {} has no equivalent; add a tag snigate.allow=CIDRS", quoted(host)))
         }
         _ => Ok(()),
     });
-    Some((host.into(), followed.map(|()| rules)))
+    Some((host.into(), followed.map(|()| overrides)))
 }
 
 /// Routers with `tls.passthrough=true` and a rule of `HostSNI` matchers.
-fn traefik(tags: &Tags, port: u16, has_allow: bool) -> Vec<(String, Result<Rules, String>)> {
+fn traefik(tags: &Tags, port: u16, has_allow: bool) -> Vec<(String, Result<PolicyOverrides, String>)> {
     let is = |key: &str, word: &str| tags.get(key).is_some_and(|value| value.eq_ignore_ascii_case(word));
     let of_service =
         |ending: &str| tags.under(TRAEFIK_SERVICE).find(|(key, _)| key.ends_with(ending)).map(|(_, value)| value);
@@ -102,7 +102,7 @@ fn traefik(tags: &Tags, port: u16, has_allow: bool) -> Vec<(String, Result<Rules
         if is("traefik.enable", "false") || !is(&format!("{TRAEFIK_ROUTER}{router}.tls.passthrough"), "true") {
             continue;
         }
-        let mut rules = Rules::default();
+        let mut overrides = PolicyOverrides::default();
         let followed = if tags.get(&format!("{TRAEFIK_ROUTER}{router}.middlewares")).is_some() && !has_allow {
             Err(format!(
                 "Traefik router {} has middlewares, which may limit access; add a tag snigate.allow=CIDRS",
@@ -115,11 +115,11 @@ fn traefik(tags: &Tags, port: u16, has_allow: bool) -> Vec<(String, Result<Rules
             ))
         } else {
             of_service(".proxyprotocol.version")
-                .map_or(Ok(()), |version| rules.set(Key::SendProxyProtocol, &format!("v{version}")))
+                .map_or(Ok(()), |version| overrides.set(Key::SendProxyProtocol, &format!("v{version}")))
         };
         match sni_hosts(rule) {
             Some(hosts) => {
-                routes.extend(hosts.into_iter().map(|host| (host.into(), followed.clone().map(|()| rules.clone()))))
+                routes.extend(hosts.into_iter().map(|host| (host.into(), followed.clone().map(|()| overrides.clone()))))
             }
             None => routes.push((
                 String::new(),
@@ -149,49 +149,49 @@ fn sni_hosts(rule: &str) -> Option<Vec<&str>> {
 mod tests {
     use super::*;
 
-    fn wishes(tags: &[&str]) -> (Vec<String>, usize) {
-        let wishes = read(&tags.iter().map(|tag| (*tag).into()).collect::<Vec<_>>(), 6379, "default");
-        let describe = |(host, rules): &(HostPattern, Rules)| {
-            let changed = rules.overriding(&Rules::default()).describe();
-            let usual = Rules::default().overriding(&Rules::default()).describe();
+    fn tagged(tags: &[&str]) -> (Vec<String>, usize) {
+        let tagged = read(&tags.iter().map(|tag| (*tag).into()).collect::<Vec<_>>(), 6379, "default");
+        let describe = |(host, overrides): &(HostPattern, PolicyOverrides)| {
+            let changed = overrides.overriding(&PolicyOverrides::default()).describe();
+            let usual = PolicyOverrides::default().overriding(&PolicyOverrides::default()).describe();
             changed
                 .iter()
                 .filter(|pair| !usual.contains(pair))
                 .fold(host.to_string(), |line, (key, value)| format!("{line} {key}={value}"))
         };
-        (wishes.routes.iter().map(describe).collect(), wishes.problems.len())
+        (tagged.routes.iter().map(describe).collect(), tagged.problems.len())
     }
 
     #[test]
     fn our_tags_give_hosts_a_policy_and_a_group() {
         assert_eq!(
-            wishes(&[" Snigate.Host = A.x, b.x", "snigate.max-connections=5"]).0,
+            tagged(&[" Snigate.Host = A.x, b.x", "snigate.max-connections=5"]).0,
             ["a.x maxConnections=5", "b.x maxConnections=5"]
         );
-        assert_eq!(wishes(&["snigate.host=a.x", "snigate.group=other"]), (vec![], 0));
-        assert_eq!(wishes(&["snigate.host=a.x", "snigate.allow=oops"]), (vec!["a.x allow=[]".into()], 1));
+        assert_eq!(tagged(&["snigate.host=a.x", "snigate.group=other"]), (vec![], 0));
+        assert_eq!(tagged(&["snigate.host=a.x", "snigate.allow=oops"]), (vec!["a.x allow=[]".into()], 1));
     }
 
     #[test]
     fn only_fabios_passthrough_tags_count() {
-        assert_eq!(wishes(&["urlprefix-a.x/ proto=tcp+sni", "urlprefix-b.x/", "urlprefix-:1234 proto=tcp"]).0, ["a.x"]);
+        assert_eq!(tagged(&["urlprefix-a.x/ proto=tcp+sni", "urlprefix-b.x/", "urlprefix-:1234 proto=tcp"]).0, ["a.x"]);
         assert_eq!(
-            wishes(&["urlprefix-a.x:443/ proto=tcp allow=ip:10.0.0.0/8 pxyproto=true"]).0,
+            tagged(&["urlprefix-a.x:443/ proto=tcp allow=ip:10.0.0.0/8 pxyproto=true"]).0,
             ["a.x allow=[10.0.0.0/8] sendProxyProtocol=v1"]
         );
-        assert_eq!(wishes(&["urlprefix-a.x/ proto=tcp+sni deny=ip:10.0.0.0/8"]), (vec![], 1));
+        assert_eq!(tagged(&["urlprefix-a.x/ proto=tcp+sni deny=ip:10.0.0.0/8"]), (vec![], 1));
     }
 
     #[test]
     fn only_traefiks_passthrough_routers_count_and_none_is_widened() {
         let passthrough = "traefik.tcp.routers.r.tls.passthrough=true";
         let rule = "traefik.tcp.routers.r.rule=HostSNI(`a.x`, `b.x`) || HostSNI(`c.x`)";
-        assert_eq!(wishes(&[rule, passthrough]).0, ["a.x", "b.x", "c.x"]);
-        assert_eq!(wishes(&[rule]), (vec![], 0));
-        assert_eq!(wishes(&[rule, passthrough, "traefik.enable=false"]), (vec![], 0));
-        assert_eq!(wishes(&[rule, passthrough, "traefik.tcp.routers.r.middlewares=office"]), (vec![], 3));
+        assert_eq!(tagged(&[rule, passthrough]).0, ["a.x", "b.x", "c.x"]);
+        assert_eq!(tagged(&[rule]), (vec![], 0));
+        assert_eq!(tagged(&[rule, passthrough, "traefik.enable=false"]), (vec![], 0));
+        assert_eq!(tagged(&[rule, passthrough, "traefik.tcp.routers.r.middlewares=office"]), (vec![], 3));
         assert_eq!(
-            wishes(&["traefik.tcp.routers.r.rule=HostSNI(`a.x`) && ClientIP(`10.0.0.0/8`)", passthrough]),
+            tagged(&["traefik.tcp.routers.r.rule=HostSNI(`a.x`) && ClientIP(`10.0.0.0/8`)", passthrough]),
             (vec![], 1)
         );
     }

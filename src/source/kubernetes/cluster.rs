@@ -18,7 +18,7 @@ use super::{
         strimzi::Kafka,
     },
 };
-use crate::route::endpoints::Directory;
+use crate::route::endpoints::EndpointStore;
 
 #[derive(Default)]
 pub struct Cluster {
@@ -26,7 +26,7 @@ pub struct Cluster {
     pub unlisted: usize,
     pub services: Store<Service>,
     pub slices: Store<EndpointSlice>,
-    /// The names of each Service's slices, by its directory key.
+    /// The names of each Service's slices, by its key in the endpoint store.
     pub slices_of: BTreeMap<Box<str>, BTreeSet<String>>,
     pub namespaces: Store<Namespace>,
     pub kafkas: Store<Kafka>,
@@ -92,7 +92,7 @@ pub trait Kind: DeserializeOwned + PartialEq + Send + Sync + 'static {
     fn store(cluster: &mut Cluster) -> &mut Store<Self>;
 
     /// Returns whether routes may have changed.
-    fn changed(_: &mut Cluster, _: &Directory, _old: Option<&Self>, _new: Option<&Self>) -> bool {
+    fn changed(_: &mut Cluster, _: &EndpointStore, _old: Option<&Self>, _new: Option<&Self>) -> bool {
         true
     }
 }
@@ -120,16 +120,16 @@ const NAMESPACED: bool = true;
 const CLUSTER_WIDE: bool = false;
 
 kind! { Service, services, "", ["v1"], "services", "Service", NAMESPACED,
-    fn changed(cluster: &mut Cluster, directory: &Directory, old: Option<&Self>, new: Option<&Self>) -> bool {
+    fn changed(cluster: &mut Cluster, endpoints: &EndpointStore, old: Option<&Self>, new: Option<&Self>) -> bool {
         if let Some(Self { metadata, .. }) = new.or(old) {
-            endpoints::publish(cluster, directory, &metadata.namespace, &metadata.name);
+            endpoints::publish(cluster, endpoints, &metadata.namespace, &metadata.name);
         }
         true
     }
 }
 kind! { EndpointSlice, slices, "discovery.k8s.io", ["v1"], "endpointslices", "EndpointSlice", NAMESPACED,
-    fn changed(cluster: &mut Cluster, directory: &Directory, old: Option<&Self>, new: Option<&Self>) -> bool {
-        endpoints::slice_changed(cluster, directory, old, new);
+    fn changed(cluster: &mut Cluster, endpoints: &EndpointStore, old: Option<&Self>, new: Option<&Self>) -> bool {
+        endpoints::slice_changed(cluster, endpoints, old, new);
         false
     }
 }
@@ -193,7 +193,7 @@ impl Context {
     }
 
     fn announce<K: Kind>(&self, cluster: &mut Cluster, old: Option<&K>, new: Option<&K>) {
-        if K::changed(cluster, &self.catalog.routing.directory, old, new) {
+        if K::changed(cluster, &self.catalog.routing.endpoints, old, new) {
             self.objects_changed.notify_one();
         }
     }

@@ -1,4 +1,4 @@
-//! Joins a Service with its EndpointSlices, into what the directory holds.
+//! Joins a Service with its EndpointSlices, into what the endpoint store holds.
 
 use std::net::{IpAddr, SocketAddr};
 
@@ -8,12 +8,12 @@ use super::{
 };
 use crate::{
     model::host::HostName,
-    route::endpoints::{self, Condition, Directory, Endpoint, service_key},
+    route::endpoints::{self, Condition, Endpoint, EndpointStore, service_key},
 };
 
 pub fn slice_changed(
     cluster: &mut Cluster,
-    directory: &Directory,
+    endpoints: &EndpointStore,
     old: Option<&EndpointSlice>,
     new: Option<&EndpointSlice>,
 ) {
@@ -37,12 +37,12 @@ pub fn slice_changed(
             .insert(slice.metadata.name.clone());
     }
     for (slice, service) in old.into_iter().chain(new) {
-        publish(cluster, directory, &slice.metadata.namespace, service);
+        publish(cluster, endpoints, &slice.metadata.namespace, service);
     }
 }
 
-pub fn publish(cluster: &Cluster, directory: &Directory, namespace: &str, name: &str) {
-    let (key, services) = (service_key(namespace, name), directory.services.pin());
+pub fn publish(cluster: &Cluster, endpoints: &EndpointStore, namespace: &str, name: &str) {
+    let (key, services) = (service_key(namespace, name), endpoints.services.pin());
     let Some(service) = cluster.services.get(namespace, name) else {
         services.remove(&key);
         return;

@@ -1,7 +1,7 @@
 //! Endpoints from Services and EndpointSlices, and routes from the cluster's own objects.
 //!
-//! Watches keep a slim copy of the cluster. An endpoint change goes straight to the directory;
-//! any other change has the objects translated into claims again, by pure functions.
+//! Watches keep a slim copy of the cluster. An endpoint change goes straight to the endpoint store;
+//! any other change has the objects translated into requests again, by pure functions.
 
 mod api;
 mod cluster;
@@ -171,8 +171,8 @@ async fn keep_translating(context: Arc<Context>, published: Sender<Arc<Translati
     let mut configs = context.catalog.changes();
     loop {
         let (began, config) = (Instant::now(), context.catalog.config());
-        let (claims, translation) = translate(&context.cluster.lock(), &context.settings, &config);
-        context.catalog.set_claims(Source::Kubernetes, claims);
+        let (requests, translation) = translate(&context.cluster.lock(), &context.settings, &config);
+        context.catalog.set_requests(Source::Kubernetes, requests);
         for notice in translation.notices.difference(&published.borrow().notices) {
             warn!(
                 object = printable(&notice.origin.to_string()),

@@ -112,13 +112,13 @@ impl Watch {
             let optional = K::WITHOUT_IT.filter(|_| !self.context.settings.namespaces.is_empty());
             match (self.list_and_follow::<K>().await, optional) {
                 (ApiError::NotFound, _) => {
-                    self.do_without::<K>("its CRD is not installed; it is used as soon as it is", false).await
+                    self.treat_as_empty::<K>("its CRD is not installed; it is used as soon as it is", false).await
                 }
                 // A right that is taken away later is a failure like any other, and costs no route.
                 (ApiError::Forbidden(rule), Some(loss))
                     if matches!(self.presence, Presence::Unknown | Presence::Absent) =>
                 {
-                    self.do_without::<K>(&format!("{loss}; to change that, {rule}"), true).await
+                    self.treat_as_empty::<K>(&format!("{loss}; to change that, {rule}"), true).await
                 }
                 (ApiError::Gone, _) => {}
                 (error, _) => self.check.fail(error.to_string()),
@@ -131,7 +131,7 @@ impl Watch {
     }
 
     /// Counts a kind that cannot be had as synced and empty.
-    async fn do_without<K: Kind>(&mut self, why: &str, is_warning: bool) {
+    async fn treat_as_empty<K: Kind>(&mut self, why: &str, is_warning: bool) {
         match self.presence {
             Presence::Served => return self.presence = Presence::MissingSince(Instant::now()),
             Presence::MissingSince(since) if since.elapsed() < BELIEVE_LOSS_AFTER => return,

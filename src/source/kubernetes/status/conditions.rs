@@ -3,7 +3,7 @@
 use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
 use serde_json::{Value, json};
 
-use crate::source::kubernetes::translate::Unmet;
+use crate::source::kubernetes::translate::FalseCondition;
 
 /// The types that are ours to write, and to take away.
 const OUR_TYPES: [&str; 4] = ["Accepted", "Programmed", "ResolvedRefs", "Conflicted"];
@@ -21,7 +21,7 @@ impl Condition {
     }
 
     /// One whose reason, where it holds, is its own type.
-    pub fn of(kind: &'static str, state: &Result<(), Unmet>, if_met: &str) -> Self {
+    pub fn of(kind: &'static str, state: &Result<(), FalseCondition>, if_met: &str) -> Self {
         match state {
             Ok(()) => Self::new(kind, true, kind, if_met),
             Err(unmet) => Self::new(kind, false, unmet.reason, &unmet.message),

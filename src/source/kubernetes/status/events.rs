@@ -12,7 +12,7 @@ use crate::{
     model::{request::Rejection, text::printable},
     source::kubernetes::{
         api::{Api, ApiError, Resource},
-        translate::{Located, Notice, Translation},
+        translate::{Notice, ResolvedEndpoint, Translation},
     },
 };
 
@@ -63,7 +63,7 @@ impl Events {
         api: &Api,
         name: &str,
         Notice { origin, reason, message }: &Notice,
-        (collection, uid): &Located<String>,
+        (collection, uid): &ResolvedEndpoint<String>,
     ) -> Result<(), ApiError> {
         let (events, now) = (EVENTS.at("v1", Some(&origin.namespace)), Time(Timestamp::now()));
         let message = printable(message);

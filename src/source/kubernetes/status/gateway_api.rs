@@ -17,7 +17,7 @@ use crate::{
     source::kubernetes::{
         objects::gateway::{CONTROLLER, GROUP, Gateway, ParentRef},
         translate::{
-            Translation, Unmet,
+            FalseCondition, Translation,
             gateway::{GatewayView, ListenerView, check_class},
             tls_route::{Attachment, Parent, RouteView},
             unmet,
@@ -128,9 +128,9 @@ fn route_parents(view: &RouteView, existing: &Value, lost: &[&Rejection], attach
 
 /// A route that has lost some of its hosts is still accepted, and has a `Conflicted` condition.
 fn acceptance(
-    attachments: &Result<Vec<Attachment>, Unmet>,
+    attachments: &Result<Vec<Attachment>, FalseCondition>,
     lost: &[&Rejection],
-) -> (Result<(), Unmet>, Option<Condition>) {
+) -> (Result<(), FalseCondition>, Option<Condition>) {
     let attachments = match attachments {
         Ok(attachments) => attachments,
         Err(unmet) => return (Err(unmet.clone()), None),
@@ -199,7 +199,7 @@ fn gateway_status(
     })
 }
 
-fn check_addresses(gateway: &Gateway, published: &[Address], expects_address: bool) -> Result<(), Unmet> {
+fn check_addresses(gateway: &Gateway, published: &[Address], expects_address: bool) -> Result<(), FalseCondition> {
     let is_given =
         |wanted: &str| wanted.is_empty() || Address::parse(wanted).is_ok_and(|wanted| published.contains(&wanted));
     if let Some(other) = gateway.spec.addresses.iter().find(|wanted| !is_given(&wanted.value)) {

@@ -2,11 +2,11 @@
 
 use std::sync::Arc;
 
-use super::{Translator, Unmet, locate, unmet};
+use super::{FalseCondition, Translator, locate, unmet};
 use crate::{
     model::{
         host::HostPattern,
-        policy::Rules,
+        policy::PolicyOverrides,
         text::{joined, quoted},
     },
     source::kubernetes::objects::gateway::{CONTROLLER, Gateway, GatewayClass, Listener, RouteKind, Selector},
@@ -14,23 +14,23 @@ use crate::{
 
 pub struct GatewayView {
     pub gateway: Arc<Gateway>,
-    pub accepted: Result<(), Unmet>,
+    pub accepted: Result<(), FalseCondition>,
     /// In the order of the Gateway's own.
     pub listeners: Vec<ListenerView>,
-    pub(super) rules: Arc<Rules>,
+    pub(super) overrides: Arc<PolicyOverrides>,
 }
 
 pub struct ListenerView {
-    pub accepted: Result<(), Unmet>,
+    pub accepted: Result<(), FalseCondition>,
     pub conflicted: bool,
     pub takes_tls_routes: bool,
-    pub kinds_resolved: Result<(), Unmet>,
+    pub kinds_resolved: Result<(), FalseCondition>,
     pub(super) host: HostPattern,
     /// The hosts of more specific listeners on its port. They own their names even without a route.
     pub(super) narrower: Vec<HostPattern>,
 }
 
-pub fn check_class(class: &GatewayClass) -> Result<(), Unmet> {
+pub fn check_class(class: &GatewayClass) -> Result<(), FalseCondition> {
     match class.spec.parameters_ref {
         Some(_) => {
             unmet("InvalidParameters", "snigate takes no parameters; remove parametersRef from the GatewayClass")
@@ -55,7 +55,7 @@ impl Translator<'_> {
                     gateway: gateway.clone(),
                     accepted: check_class(class).and_then(|()| check_gateway(gateway)),
                     listeners: gateway.spec.listeners.iter().map(|listener| self.listener(gateway, listener)).collect(),
-                    rules: self.rules(&origin, gateway.metadata.settings(), &[], None),
+                    overrides: self.overrides(&origin, gateway.metadata.settings(), &[], None),
                 };
                 self.out.gateways.push(locate(&cluster.gateways, gateway, view));
             }
@@ -141,7 +141,7 @@ impl Translator<'_> {
     }
 }
 
-fn check_gateway(Gateway { spec, .. }: &Gateway) -> Result<(), Unmet> {
+fn check_gateway(Gateway { spec, .. }: &Gateway) -> Result<(), FalseCondition> {
     if spec.infrastructure.parameters_ref.is_some() {
         return unmet("InvalidParameters", "snigate takes no parameters; remove infrastructure.parametersRef");
     }

@@ -5,7 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::{Translator, locate};
 use crate::{
     model::{
-        request::{Backend, Claim, Origin},
+        request::{Backend, Origin, RouteRequest},
         target::{ServicePort, Target},
         text::quoted,
     },
@@ -36,7 +36,7 @@ impl Translator<'_> {
 
     fn ingress(&mut self, ingress: &Ingress) {
         let (meta, origin) = (&ingress.metadata, self.origin(&self.cluster.ingresses, ingress));
-        let rules = self.rules(&origin, meta.settings(), &[], None);
+        let overrides = self.overrides(&origin, meta.settings(), &[], None);
         if ingress.spec.tls.is_empty()
             && !meta.annotations.iter().any(|(key, _)| key.ends_with(PASSTHROUGH) && meta.annotations.is_true(key))
         {
@@ -64,7 +64,7 @@ impl Translator<'_> {
                 );
                 self.notice(&origin, "PathsIgnored", message);
             }
-            self.claim(Claim::new(host, vec![Backend::of(target)], rules.clone(), origin.clone()));
+            self.request(RouteRequest::new(host, vec![Backend::of(target)], overrides.clone(), origin.clone()));
         }
     }
 

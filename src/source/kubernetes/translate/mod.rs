@@ -1,4 +1,4 @@
-//! Turns the cluster's objects into claims, and into what their owners should be told.
+//! Turns the cluster's objects into requests, and into what their owners should be told.
 //!
 //! These are pure functions of the objects. A bad object costs only its own routes.
 
@@ -24,12 +24,12 @@ use super::{
     },
 };
 use crate::{
-    catalog::Claims,
+    catalog::Requested,
     config::Config,
     model::{
         host::HostPattern,
-        policy::Rules,
-        request::{Cause, Claim, Origin, Rejection, Source},
+        policy::PolicyOverrides,
+        request::{Cause, Origin, Rejection, RouteRequest, Source},
         target::ServicePort,
         text::{joined, quoted},
     },
@@ -40,14 +40,14 @@ use crate::{
 pub struct Translation {
     pub notices: BTreeSet<Notice>,
     /// Where the object behind each origin is, and its UID.
-    pub objects: HashMap<Arc<Origin>, Located<String>>,
-    pub gateway_classes: Vec<Located<Arc<GatewayClass>>>,
-    pub gateways: Vec<Located<gateway::GatewayView>>,
-    pub routes: Vec<Located<tls_route::RouteView>>,
-    pub ingresses: Vec<Located<Arc<Ingress>>>,
+    pub objects: HashMap<Arc<Origin>, ResolvedEndpoint<String>>,
+    pub gateway_classes: Vec<ResolvedEndpoint<Arc<GatewayClass>>>,
+    pub gateways: Vec<ResolvedEndpoint<gateway::GatewayView>>,
+    pub routes: Vec<ResolvedEndpoint<tls_route::RouteView>>,
+    pub ingresses: Vec<ResolvedEndpoint<Arc<Ingress>>>,
 }
 
-pub type Located<T> = (Collection, T);
+pub type ResolvedEndpoint<T> = (Collection, T);
 
 /// Something that is wrong with an object, and the fix. It becomes an Event.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -59,16 +59,16 @@ pub struct Notice {
 
 /// Why a condition does not hold.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Unmet {
+pub struct FalseCondition {
     pub reason: &'static str,
     pub message: String,
 }
 
-pub fn unmet<T>(reason: &'static str, message: impl Into<String>) -> Result<T, Unmet> {
-    Err(Unmet { reason, message: message.into() })
+pub fn unmet<T>(reason: &'static str, message: impl Into<String>) -> Result<T, FalseCondition> {
+    Err(FalseCondition { reason, message: message.into() })
 }
 
-pub fn translate(cluster: &Cluster, settings: &Settings, config: &Config) -> (Claims, Translation) {
+pub fn translate(cluster: &Cluster, settings: &Settings, config: &Config) -> (Requested, Translation) {
     let tls_ports = config
         .listeners
         .iter()
@@ -81,7 +81,7 @@ pub fn translate(cluster: &Cluster, settings: &Settings, config: &Config) -> (Cl
         config,
         tls_ports,
         no_rules: Arc::default(),
-        claims: Claims::default(),
+        requests: Requested::default(),
         out: Translation::default(),
     };
     let is_on = |source| settings.sources.contains(&source);
@@ -98,7 +98,7 @@ pub fn translate(cluster: &Cluster, settings: &Settings, config: &Config) -> (Cl
     if is_on(ObjectSource::Service) {
         translator.services();
     }
-    (translator.claims, translator.out)
+    (translator.requests, translator.out)
 }
 
 struct Translator<'a> {
@@ -107,12 +107,12 @@ struct Translator<'a> {
     config: &'a Config,
     /// The public ports of the listeners that read a hello.
     tls_ports: BTreeSet<u16>,
-    no_rules: Arc<Rules>,
-    claims: Claims,
+    no_rules: Arc<PolicyOverrides>,
+    requests: Requested,
     out: Translation,
 }
 
-fn locate<K: Kind, T>(store: &Store<K>, object: &K, value: T) -> Located<T> {
+fn locate<K: Kind, T>(store: &Store<K>, object: &K, value: T) -> ResolvedEndpoint<T> {
     (K::RESOURCE.at(store.version, Some(&object.meta().namespace)), value)
 }
 
@@ -138,12 +138,12 @@ impl Translator<'_> {
         self.out.notices.insert(Notice { origin: origin.clone(), reason, message });
     }
 
-    fn claim(&mut self, claim: Claim) {
-        self.claims.claims.push(Arc::new(claim));
+    fn request(&mut self, request: RouteRequest) {
+        self.requests.requests.push(Arc::new(request));
     }
 
     fn reject(&mut self, origin: &Arc<Origin>, host: &str, why: String) {
-        self.claims.invalid.push(Rejection {
+        self.requests.invalid.push(Rejection {
             origin: origin.clone(),
             host: host.into(),
             port: None,
@@ -156,25 +156,25 @@ impl Translator<'_> {
     }
 
     /// The policy in some annotations, over that of `parent`. `own_names` are not policy keys.
-    fn rules<'s>(
+    fn overrides<'s>(
         &mut self,
         origin: &Arc<Origin>,
         settings: impl Iterator<Item = (&'s str, &'s str)>,
         own_names: &[&str],
-        parent: Option<&Arc<Rules>>,
-    ) -> Arc<Rules> {
-        let mut rules = Rules::default();
+        parent: Option<&Arc<PolicyOverrides>>,
+    ) -> Arc<PolicyOverrides> {
+        let mut overrides = PolicyOverrides::default();
         for (name, value) in settings.filter(|(name, _)| !own_names.iter().any(|own| own.eq_ignore_ascii_case(name))) {
-            if let Err(why) = rules.set_named(name, value, own_names) {
+            if let Err(why) = overrides.set_named(name, value, own_names) {
                 self.notice(origin, "InvalidAnnotation", format!("annotation {ANNOTATION_PREFIX}{name}: {why}"));
             }
         }
         let parent = parent.unwrap_or(&self.no_rules);
-        if rules == *self.no_rules { parent.clone() } else { Arc::new(rules.or(parent)) }
+        if overrides == *self.no_rules { parent.clone() } else { Arc::new(overrides.or(parent)) }
     }
 
     /// Whether a Service can be a backend, with the Gateway API's reasons.
-    fn check_backend(&self, namespace: &str, name: &str, port: &ServicePort) -> Result<(), Unmet> {
+    fn check_backend(&self, namespace: &str, name: &str, port: &ServicePort) -> Result<(), FalseCondition> {
         let Some(service) = self.cluster.services.get(namespace, name) else {
             return unmet(
                 "BackendNotFound",

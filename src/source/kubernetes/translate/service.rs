@@ -3,7 +3,7 @@
 use super::{Translator, port_numbers};
 use crate::{
     model::{
-        request::{Backend, Claim},
+        request::{Backend, RouteRequest},
         target::{ServicePort, Target},
         text::list_items,
     },
@@ -25,7 +25,7 @@ impl Translator<'_> {
 
     fn service(&mut self, service: &Service, hosts: &str) {
         let (meta, origin) = (&service.metadata, self.origin(&self.cluster.services, service));
-        let rules = self.rules(&origin, meta.settings(), &["host", "port", "group"], None);
+        let overrides = self.overrides(&origin, meta.settings(), &["host", "port", "group"], None);
         let port = chosen_port(service).and_then(|port| match self.check_backend(&meta.namespace, &meta.name, &port) {
             Ok(()) => Ok(port),
             Err(unmet) => Err(unmet.message),
@@ -40,7 +40,7 @@ impl Translator<'_> {
             }
             // It keeps the name even so, or a mistake would hand its clients to another team.
             let target = port.clone().ok().and_then(|port| Target::service(&meta.namespace, &meta.name, port));
-            self.claim(Claim::new(host, vec![Backend::of(target)], rules.clone(), origin.clone()));
+            self.request(RouteRequest::new(host, vec![Backend::of(target)], overrides.clone(), origin.clone()));
         }
     }
 }

@@ -11,8 +11,8 @@ use super::Translator;
 use crate::{
     model::{
         host::HostPattern,
-        policy::Rules,
-        request::{Backend, Claim, Origin, Role},
+        policy::PolicyOverrides,
+        request::{Backend, Origin, Role, RouteRequest},
         target::{ServicePort, Target},
         text::{joined, list_items, quoted},
     },
@@ -22,11 +22,11 @@ use crate::{
 const OWN_NAMES: [&str; 2] = ["listeners", "group"];
 
 /// One annotated listener, and the Services that it has so far.
-struct Exposed<'a> {
+struct KafkaListener<'a> {
     kafka: &'a Kafka,
     listener: &'a Listener,
     origin: &'a Arc<Origin>,
-    rules: Arc<Rules>,
+    overrides: Arc<PolicyOverrides>,
     bootstrap: Option<Target>,
     /// By node id: its pod's name, and its Service.
     brokers: BTreeMap<u32, (&'a str, Option<Target>)>,
@@ -54,7 +54,8 @@ impl<'a> Translator<'a> {
         let origin = self.origin(&self.cluster.kafkas, kafka);
         let find = |name: &str| listeners.iter().find(|listener| listener.name.eq_ignore_ascii_case(name));
         let known = joined(listeners.iter().map(|listener| &listener.name));
-        let for_all = self.rules(&origin, meta.settings().filter(|(name, _)| !name.contains('.')), &OWN_NAMES, None);
+        let for_all =
+            self.overrides(&origin, meta.settings().filter(|(name, _)| !name.contains('.')), &OWN_NAMES, None);
         for (name, _) in meta
             .settings()
             .filter(|(name, _)| name.split_once('.').is_some_and(|(_, listener)| find(listener).is_none()))
@@ -82,12 +83,12 @@ impl<'a> Translator<'a> {
                             .filter(|(_, suffix)| suffix.eq_ignore_ascii_case(name))
                             .map(|(key, _)| (key, value))
                     });
-                    let rules = self.rules(&origin, own, &["group"], Some(&for_all));
-                    let exposed = self.with_services(Exposed {
+                    let overrides = self.overrides(&origin, own, &["group"], Some(&for_all));
+                    let exposed = self.with_services(KafkaListener {
                         kafka,
                         listener,
                         origin: &origin,
-                        rules,
+                        overrides,
                         bootstrap: None,
                         brokers: BTreeMap::new(),
                     });
@@ -101,7 +102,7 @@ impl<'a> Translator<'a> {
         }
     }
 
-    fn with_services<'e>(&self, mut exposed: Exposed<'e>) -> Exposed<'e>
+    fn with_services<'e>(&self, mut exposed: KafkaListener<'e>) -> KafkaListener<'e>
     where
         'a: 'e,
     {
@@ -125,7 +126,7 @@ impl<'a> Translator<'a> {
         exposed
     }
 
-    fn bootstrap_names(&mut self, exposed: &Exposed) {
+    fn bootstrap_names(&mut self, exposed: &KafkaListener) {
         let bootstrap = &exposed.listener.configuration.bootstrap;
         // Addresses and wildcards are listed for the certificate's sake; no client names them.
         let is_name = |name: &&String| name.parse::<IpAddr>().is_err() && !name.starts_with('*');
@@ -147,7 +148,7 @@ impl<'a> Translator<'a> {
         }
     }
 
-    fn broker_names(&mut self, exposed: &Exposed) {
+    fn broker_names(&mut self, exposed: &KafkaListener) {
         let (mut nameless, mut elsewhere) = (Vec::new(), Vec::new());
         for (&id, (pod, target)) in &exposed.brokers {
             match advertised_host(exposed.listener, id, pod) {
@@ -182,7 +183,7 @@ impl<'a> Translator<'a> {
     }
 
     /// Keeps the names of brokers that have no Service from falling to a wildcard.
-    fn future_broker_names(&mut self, exposed: &Exposed) {
+    fn future_broker_names(&mut self, exposed: &KafkaListener) {
         let listener = exposed.listener;
         for entry in listener.configuration.brokers.iter().filter(|entry| !exposed.brokers.contains_key(&entry.broker))
         {
@@ -202,15 +203,18 @@ impl<'a> Translator<'a> {
         };
         let pattern = fill(template, "{id}", &format!("{}-{{name}}-{{id}}", exposed.kafka.metadata.name));
         if let Some(host @ HostPattern::Pattern(_)) = self.host(exposed.origin, &pattern) {
-            self.claim(Claim::new(host, Vec::new(), exposed.rules.clone(), exposed.origin.clone()));
+            self.request(RouteRequest::new(host, Vec::new(), exposed.overrides.clone(), exposed.origin.clone()));
         }
     }
 
-    fn claim_name(&mut self, exposed: &Exposed, name: &str, target: Option<Target>, role: Role) {
+    fn claim_name(&mut self, exposed: &KafkaListener, name: &str, target: Option<Target>, role: Role) {
         match self.host(exposed.origin, name) {
             Some(host @ HostPattern::Exact(_)) => {
                 let backends = target.into_iter().map(|target| Backend::of(Some(target))).collect();
-                self.claim(Claim { role, ..Claim::new(host, backends, exposed.rules.clone(), exposed.origin.clone()) });
+                self.request(RouteRequest {
+                    role,
+                    ..RouteRequest::new(host, backends, exposed.overrides.clone(), exposed.origin.clone())
+                });
             }
             Some(host) => {
                 self.reject(exposed.origin, name, format!("{host} is not one name; give each broker an exact one"))
@@ -219,7 +223,7 @@ impl<'a> Translator<'a> {
         }
     }
 
-    fn advise(&mut self, exposed: &Exposed, reason: &'static str, problem: String) {
+    fn advise(&mut self, exposed: &KafkaListener, reason: &'static str, problem: String) {
         self.notice(exposed.origin, reason, format!("listener {} {problem}", quoted(&exposed.listener.name)));
     }
 }

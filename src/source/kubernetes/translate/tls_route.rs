@@ -3,14 +3,14 @@
 use std::{cmp::Reverse, collections::HashMap, sync::Arc};
 
 use super::{
-    Translator, Unmet,
+    FalseCondition, Translator,
     gateway::{GatewayView, gateway_host},
     locate, unmet,
 };
 use crate::{
     model::{
         host::HostPattern,
-        request::{Backend, Cause, Claim, Origin, Rejection},
+        request::{Backend, Cause, Origin, Rejection, RouteRequest},
         target::{ServicePort, Target},
         text::quoted,
     },
@@ -22,14 +22,14 @@ pub struct RouteView {
     pub origin: Arc<Origin>,
     /// For each of the route's parent references, in order.
     pub parents: Vec<Parent>,
-    pub refs_resolved: Result<(), Unmet>,
+    pub refs_resolved: Result<(), FalseCondition>,
 }
 
 pub enum Parent {
     /// `gateway` is its place in the translation.
     Ours {
         gateway: usize,
-        attached: Result<Vec<Attachment>, Unmet>,
+        attached: Result<Vec<Attachment>, FalseCondition>,
     },
     /// It may belong to another snigate installation, which writes under the same controller name.
     MaybeAnotherGroups,
@@ -104,7 +104,7 @@ impl Translator<'_> {
                 && is_allowed(view, host)
             {
                 let cause = Cause::Conflict { winner: winner.clone() };
-                self.claims.invalid.push(Rejection {
+                self.requests.invalid.push(Rejection {
                     origin: view.origin.clone(),
                     host: host.to_string(),
                     port: Some(*port),
@@ -112,14 +112,14 @@ impl Translator<'_> {
                 });
                 continue;
             }
-            let GatewayView { rules, listeners, .. } = &self.out.gateways[gateway].1;
+            let GatewayView { overrides, listeners, .. } = &self.out.gateways[gateway].1;
             let except =
                 listeners[*listener].narrower.iter().filter(|narrower| host.covers(narrower)).cloned().collect();
-            let rules = self.rules(&view.origin, view.route.metadata.settings(), &[], Some(&rules.clone()));
-            self.claim(Claim {
+            let overrides = self.overrides(&view.origin, view.route.metadata.settings(), &[], Some(&overrides.clone()));
+            self.request(RouteRequest {
                 except,
                 port: Some(*port),
-                ..Claim::new(host.clone(), backends.clone(), rules, view.origin.clone())
+                ..RouteRequest::new(host.clone(), backends.clone(), overrides, view.origin.clone())
             });
         }
     }
@@ -149,7 +149,12 @@ impl Translator<'_> {
         }
     }
 
-    fn attach(&self, route: &TlsRoute, parent: &ParentRef, view: &GatewayView) -> Result<Vec<Attachment>, Unmet> {
+    fn attach(
+        &self,
+        route: &TlsRoute,
+        parent: &ParentRef,
+        view: &GatewayView,
+    ) -> Result<Vec<Attachment>, FalseCondition> {
         let mut listeners: Vec<_> = view.gateway.spec.listeners.iter().zip(&view.listeners).enumerate().collect();
         listeners.retain(|(_, (listener, _))| {
             parent.section_name.as_ref().is_none_or(|name| *name == listener.name)
@@ -209,7 +214,7 @@ impl Translator<'_> {
     }
 
     /// An invalid backend keeps its share of the weight, and that share is refused.
-    fn backends(&self, route: &TlsRoute) -> (Vec<Backend>, Result<(), Unmet>) {
+    fn backends(&self, route: &TlsRoute) -> (Vec<Backend>, Result<(), FalseCondition>) {
         let (mut backends, mut resolved) = (Vec::new(), Ok(()));
         for reference in route.spec.rules.iter().flat_map(|rule| &rule.backend_refs) {
             let namespace = reference.namespace.as_deref().unwrap_or(&route.metadata.namespace);
@@ -225,7 +230,12 @@ impl Translator<'_> {
         (backends, resolved)
     }
 
-    fn check_reference(&self, from: &str, namespace: &str, reference: &BackendRef) -> Result<ServicePort, Unmet> {
+    fn check_reference(
+        &self,
+        from: &str,
+        namespace: &str,
+        reference: &BackendRef,
+    ) -> Result<ServicePort, FalseCondition> {
         let (kind, name) = (reference.kind.as_deref().unwrap_or("Service"), &reference.name);
         if !reference.group.is_empty() || kind != "Service" {
             return unmet("InvalidKind", format!("only a core Service can be a backend, not {}", quoted(kind)));
