@@ -6,15 +6,15 @@ export PATH=$tools/python/bin:$PATH:/usr/sbin:/sbin:$tools/conda/bin
 
 # shellcheck disable=SC2034 # Read by name in install_missing.
 declare -A debian_package=(
-  [cc]=build-essential [haproxy]=haproxy [ip]=iproute2 [javac]=default-jdk-headless [nft]=nftables
-  [prlimit]=util-linux [prometheus]=prometheus [promtool]=prometheus [python3]=python3-venv
+  [cc]=build-essential [haproxy]=haproxy [ip]=iproute2 [javac]=default-jdk-headless [mvn]=maven
+  [nft]=nftables [prlimit]=util-linux [prometheus]=prometheus [promtool]=prometheus [python3]=python3-venv
   [redis-cli]=redis-tools [redis-server]=redis-server [shellcheck]=shellcheck [strace]=strace [tmux]=tmux
   [unshare]=util-linux
 )
 # shellcheck disable=SC2034
 declare -A conda_package=(
   [actionlint]=actionlint [consul]=consul [etcd]=etcd [helm]=kubernetes-helm [javac]=openjdk
-  [kube-apiserver]=kubernetes-server=1.34 [kubectl]=kubernetes-client=1.34 [redis-cli]=redis-server
+  [kube-apiserver]=kubernetes-server=1.34 [kubectl]=kubernetes-client=1.34 [mvn]=maven [redis-cli]=redis-server
   [redis-server]=redis-server [shellcheck]=shellcheck [strace]=strace [tmux]=tmux
 )
 
@@ -72,4 +72,16 @@ provide_python_packages() {
   hash -r
   "$tools/python/bin/pip" install --quiet --disable-pip-version-check --requirement "$wanted" >&2 &&
     cp "$wanted" "$installed"
+}
+
+# provide_jars PROJECT: copies what tests/clients/PROJECT/pom.xml names into target/tools/PROJECT.
+provide_jars() {
+  local wanted=tests/clients/$1/pom.xml jars=$tools/$1
+  cmp --silent "$wanted" "$jars/pom.xml" && return
+  provide javac mvn
+  has mvn || return 1
+  echo "Installing from Maven Central: $1" >&2
+  rm -rf "$jars"
+  mvn --quiet --batch-mode --strict-checksums --file "$wanted" -DincludeScope=runtime -DoutputDirectory="$jars" \
+    org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies >&2 && cp "$wanted" "$jars"
 }

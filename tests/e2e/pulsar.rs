@@ -1,6 +1,6 @@
 //! The headless Service of Pulsar's chart, and Pulsar's own client.
 
-use crate::rig::{kafka::python, kubernetes::Cluster, namespace::add_hosts, *};
+use crate::rig::{kubernetes::Cluster, namespace::add_hosts, process::command, *};
 
 const DOMAIN: &str = "pulsar-broker-headless.pulsar.svc.cluster.local";
 
@@ -36,7 +36,9 @@ fn the_hello_of_pulsars_client_is_routed() {
         let (certificate, gateway) = (Certificate::covering(&[&name]), gateway(&cluster));
         let broker = certificate.serve("10.244.2.22:6651");
         let url = format!("pulsar+ssl://{name}:{}", gateway.address.port());
-        let _client = Process::start(python("pulsar_client.py").args([&url, &certificate.path]));
+        let _client = Process::start(
+            command("python3").arg(repository("tests/clients/pulsar_client.py")).args([&url, &certificate.path]),
+        );
         let ended = gateway.logged("connection ended");
         assert_eq!([&ended["route"], &ended["endpoint"]], [&name, &broker.to_string()]);
         assert!(ended["to_client_bytes"].as_u64() > Some(300), "the broker did not answer the hello");

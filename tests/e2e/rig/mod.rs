@@ -7,6 +7,7 @@ pub mod consul;
 pub mod dns;
 pub mod gateway;
 pub mod http;
+pub mod java;
 pub mod kafka;
 pub mod kubernetes;
 pub mod namespace;
