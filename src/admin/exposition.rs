@@ -40,16 +40,11 @@ fn rows(routing: &Routing) -> BTreeMap<String, Row> {
     let mut rows = BTreeMap::<String, Row>::new();
     for served in routing.list_routes(&routing.table.load_full()) {
         let row = rows.entry(served.label()).or_default();
-        match served.resolved {
-            // The next scrape will know.
-            Some(resolved) if !resolved.dns_queries.is_empty() => {
-                resolved.dns_queries.into_iter().for_each(|query| _ = routing.dns.ask(query, || {}));
-            }
-            Some(resolved) => *row.endpoints.get_or_insert(0) += resolved.usable().count(),
-            None => {}
+        // Until DNS has answered, the number of endpoints is unknown, not zero.
+        if let Some(resolved) = served.resolved.filter(|resolved| resolved.dns_queries.is_empty()) {
+            *row.endpoints.get_or_insert(0) += resolved.usable().count();
         }
     }
-    routing.stats.retain(|label| rows.contains_key(label));
     for stats in routing.stats.all() {
         let row = rows.entry(stats.label.to_string()).or_default();
         row.stats = Some(stats);

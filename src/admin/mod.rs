@@ -4,7 +4,6 @@
 mod exposition;
 
 use std::{
-    collections::VecDeque,
     convert::Infallible,
     io::{self, Cursor},
     os::fd::OwnedFd,
@@ -16,7 +15,7 @@ use bytes::Bytes;
 use http_body_util::Full;
 use hyper::{
     Method, Request, Response, StatusCode,
-    body::Incoming,
+    body::{Body, Incoming},
     header::{CONTENT_TYPE, HeaderValue},
     server::conn::http1,
     service::service_fn,
@@ -26,19 +25,20 @@ use tokio::{
     io::AsyncReadExt,
     net::{TcpListener, TcpStream},
     sync::Mutex,
+    task::JoinSet,
     time::{sleep, timeout},
 };
-use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
+    control::clients::{Client, Clients, GRACE},
     proxy::Proxy,
     sys::socket::Spare,
-    telemetry::{metrics, readiness::Lifecycle},
+    telemetry::{logging::warn_once, metrics, readiness::Lifecycle, supervisor::Supervisor},
     wire::proxy_header::{self, Header},
 };
 
-/// When one more comes, the oldest is closed.
-const MAX_CONNECTIONS: usize = 16;
+/// How many clients have a place however few file descriptors there are.
+const MIN_CLIENTS: usize = 16;
 const FIRST_BYTES_TIMEOUT: Duration = Duration::from_secs(10);
 /// Longer than a scrape interval, so that Prometheus keeps its connection.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
@@ -53,29 +53,34 @@ struct Admin {
 pub fn serve(socket: &OwnedFd, proxy: Arc<Proxy>, lifecycle: Lifecycle) -> io::Result<()> {
     crate::sys::socket::listen(socket)?;
     let listener = TcpListener::from_std(socket.try_clone()?.into())?;
-    tokio::spawn(accept(listener, Arc::new(Admin { proxy, lifecycle, scraping: Arc::default() })));
+    let mut supervisor = Supervisor::new(&lifecycle, "the admin port");
+    let admin = Arc::new(Admin { proxy, lifecycle, scraping: Arc::default() });
+    tokio::spawn(async move { while supervisor.must_restart(accept(&listener, &admin)).await {} });
     Ok(())
 }
 
-async fn accept(listener: TcpListener, admin: Arc<Admin>) {
-    let mut open = VecDeque::new();
+async fn accept(listener: &TcpListener, admin: &Arc<Admin>) {
+    let mut clients = Clients::new((admin.proxy.limits.budget.control_descriptors / 4).max(MIN_CLIENTS));
+    let mut conversations = JoinSet::new();
     let mut spares = [(); 4].map(|()| Spare::reserve());
     loop {
-        let accepted = listener.accept().await;
-        open.retain(|task: &AbortOnDropHandle<_>| !task.is_finished());
-        match accepted {
+        match listener.accept().await {
             Ok((stream, _)) => {
-                if open.len() == MAX_CONNECTIONS {
-                    open.pop_front();
-                }
-                open.push_back(AbortOnDropHandle::new(tokio::spawn(converse(stream, admin.clone()))));
+                let (client, admin) = (clients.admit().await, admin.clone());
+                conversations.spawn(async move { client.serve(converse(stream, &client, &admin)).await });
+                while conversations.try_join_next().is_some() {}
                 spares.iter_mut().for_each(Spare::refill);
             }
-            // Out of descriptors, accept fails even when nobody waits.
-            Err(_)
-                if crate::sys::poll::is_readable(&listener, Duration::ZERO)
-                    && spares.iter_mut().any(Spare::release) => {}
-            Err(_) => {
+            Err(error) => {
+                warn_once!(%error, "the admin port cannot accept a client, and keeps trying");
+                // Out of file descriptors, accept fails even when no client waits.
+                let client_waits = crate::sys::poll::is_readable(listener, Duration::ZERO);
+                if client_waits && spares.iter_mut().any(Spare::release) {
+                    continue;
+                }
+                if client_waits {
+                    clients.evict_one(GRACE);
+                }
                 sleep(Duration::from_millis(20)).await;
                 spares.iter_mut().for_each(Spare::refill);
             }
@@ -83,11 +88,16 @@ async fn accept(listener: TcpListener, admin: Arc<Admin>) {
     }
 }
 
-async fn converse(mut stream: TcpStream, admin: Arc<Admin>) -> Option<()> {
+async fn converse(mut stream: TcpStream, client: &Client, admin: &Admin) -> Option<()> {
     let first_bytes = timeout(FIRST_BYTES_TIMEOUT, skip_proxy_header(&mut stream)).await.ok()??;
     let (reader, writer) = stream.into_split();
     let stream = TokioIo::new(tokio::io::join(Cursor::new(first_bytes).chain(reader), writer));
-    let service = service_fn(|request| async { Ok::<_, Infallible>(admin.answer(request).await) });
+    let service = service_fn(|request| async move {
+        client.note_request();
+        let response = admin.answer(request).await;
+        client.note_answer(response.body().size_hint().lower() as usize);
+        Ok::<_, Infallible>(response)
+    });
     let mut http = http1::Builder::new();
     http.timer(TokioTimer::new()).header_read_timeout(IDLE_TIMEOUT).half_close(true).max_buf_size(64 << 10);
     http.serve_connection(stream, service).await.ok()
@@ -98,11 +108,14 @@ async fn skip_proxy_header(stream: &mut TcpStream) -> Option<Vec<u8>> {
     let mut received = Vec::new();
     loop {
         match proxy_header::parse(&received) {
-            Header::NeedMore => stream.read_buf(&mut received).await.ok().filter(|count| *count > 0)?,
+            Header::NeedMore => {}
             Header::Complete { length, .. } => return Some(received.split_off(length)),
             Header::Absent => return Some(received),
             Header::Malformed => return None,
-        };
+        }
+        if stream.read_buf(&mut received).await.ok()? == 0 {
+            return None;
+        }
     }
 }
 
@@ -127,12 +140,12 @@ impl Admin {
     }
 
     async fn scrape(&self) -> (StatusCode, String) {
-        let turn = self.scraping.clone().lock_owned().await;
+        let permit = self.scraping.clone().lock_owned().await;
         metrics::set_pending_hellos(self.proxy.pending_hellos());
         let routing = self.proxy.routing.clone();
         let render = move || {
             // Held here, since this goes on when the scraper's connection is closed.
-            let _turn = turn;
+            let _permit = permit;
             exposition::render(&routing)
         };
         // Off the control thread, so that a large table delays no endpoint change.

@@ -2,12 +2,19 @@
 
 mod drain;
 mod failure;
+mod housekeeping;
 mod options;
 mod process;
 mod reload;
 mod wiring;
 
-use std::{panic, thread};
+use std::{
+    panic::{self, AssertUnwindSafe},
+    thread,
+    time::Duration,
+};
+
+use anyhow::anyhow;
 
 pub use failure::Failure;
 pub use options::Options;
@@ -34,12 +41,12 @@ pub fn prepare_process(options: &Options) {
     Tick::now();
     logging::install(options.log_format, options.log_level);
     metrics::install();
-    // A bug on the control side must not cost a connection, so only its task ends. A dead worker
+    // A bug on the control side must not cost a connection, so its task is restarted. A dead worker
     // would leave its connections hanging, so the process ends with it.
-    let report = panic::take_hook();
-    panic::set_hook(Box::new(move |panic| {
-        report(panic);
+    panic::set_hook(Box::new(|panic| {
+        logging::log_panic(panic);
         if thread::current().name().is_some_and(|name| name.starts_with(WORKER_THREAD_PREFIX)) {
+            logging::flush();
             std::process::abort();
         }
     }));
@@ -47,7 +54,15 @@ pub fn prepare_process(options: &Options) {
 
 /// The control side: one thread, so a relist competes with no worker for a lock.
 pub fn block_on<T>(work: impl Future<Output = Result<T, Failure>>) -> Result<T, Failure> {
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().max_blocking_threads(8).build()?;
+    let mut builder = tokio::runtime::Builder::new_current_thread();
+    let runtime = builder.enable_all().max_blocking_threads(8).thread_keep_alive(Duration::MAX).build()?;
+    // When no thread can be started, tokio queues blocking work for a thread that it has, but panics if it has none.
+    // So one is started now, and kept.
+    if panic::catch_unwind(AssertUnwindSafe(|| runtime.spawn_blocking(|| {}))).is_err() {
+        return Err(
+            anyhow!("cannot start a thread; raise the limit on processes (pids.max, TasksMax, ulimit -u)").into()
+        );
+    }
     let result = runtime.block_on(work);
     runtime.shutdown_background();
     result

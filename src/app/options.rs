@@ -55,7 +55,7 @@ pub struct Options {
     /// Where this process runs [default: the zone label of the Node named in NODE_NAME]
     #[arg(long, value_name = "ZONE", help_heading = "Process")]
     pub zone: Option<String>,
-    /// Data-path threads [default: the CPUs that the process may use]
+    /// Data-path threads [default: the CPUs that the process may use, up to 8]
     #[arg(long, value_name = "N", help_heading = "Process", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub workers: Option<u16>,
     /// How long a busy worker lets events gather, which saves CPU and adds up to this much latency; 0 for not at all

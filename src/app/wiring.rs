@@ -1,14 +1,13 @@
 //! Builds the long-lived parts of a gateway, and starts their background work.
 
-use std::{collections::HashSet, env, num::NonZero, sync::Arc, thread, time::Duration};
+use std::{env, num::NonZero, sync::Arc, thread};
 
 use tokio::{
     signal::unix::{SignalKind, signal},
     sync::watch,
-    time::{MissedTickBehavior, interval},
 };
 
-use super::{Failure, Options, reload};
+use super::{Failure, Options, housekeeping, reload};
 use crate::{
     catalog::Catalog,
     config::{Config, Flags},
@@ -25,8 +24,8 @@ use crate::{
             status::{Election, Publish, Writer},
         },
     },
-    sys::{self, clock::Tick},
-    telemetry::{connection_log::ConnectionLog, metrics, readiness::Lifecycle},
+    sys,
+    telemetry::{connection_log::ConnectionLog, readiness::Lifecycle, supervisor},
 };
 
 /// Of the control side's descriptors, those that Consul's queries must leave to the rest.
@@ -49,8 +48,8 @@ impl Parts {
         let from_file = options.config.as_deref().map(Config::load).transpose().map_err(Failure::usage)?;
         let config = Arc::new(from_file.flatten().unwrap_or_default().with_flags(&flags).map_err(Failure::usage)?);
 
-        let workers =
-            options.workers.map_or_else(|| thread::available_parallelism().map_or(1, NonZero::get), usize::from);
+        let cpus = thread::available_parallelism().map_or(1, NonZero::get);
+        let workers = options.workers.map_or(default_workers(cpus), usize::from);
         let budget = Budget::new(
             sys::process::raise_descriptor_limit(),
             sys::process::memory_limit(),
@@ -61,8 +60,8 @@ impl Parts {
         limits.configure(&config);
 
         let (dns, refresher) = dns::Cache::new();
-        tokio::spawn(refresher.run());
         let (routing, lifecycle) = (Arc::new(Routing::new(dns)), Lifecycle::default());
+        refresher.spawn(&lifecycle);
         let catalog = Arc::new(Catalog::new(routing.clone(), config.clone()));
         let proxy =
             Proxy::start(routing, limits.clone(), ConnectionLog::start(options.access_log)?, options.batch_window)?;
@@ -82,17 +81,22 @@ impl Parts {
         let check = lifecycle.require(Source::File, "config file");
         check.pass();
         match watched {
-            Some((changes, path)) => {
-                tokio::spawn(reload::Reloader { path, flags, sources, limits, check }.run(changes, hangups))
-            }
-            None => tokio::spawn(async move {
+            Some((changes, path)) => reload::Reloader { path, flags, sources, limits, check }.spawn(changes, hangups),
+            None => drop(tokio::spawn(async move {
                 let _kept_alive = (sources, check);
-                std::future::pending().await
-            }),
-        };
-        tokio::spawn(run_housekeeping(catalog.clone()));
+                std::future::pending::<()>().await
+            })),
+        }
+        let housekept = catalog.clone();
+        supervisor::spawn(&lifecycle, "housekeeping", move || housekeeping::run(housekept.clone()));
         Ok(Self { lifecycle, catalog, proxy, addresses, election })
     }
+}
+
+/// Workers split the pipes among them, and each paces its own dials. With many more than 8, one stalled consumer pins
+/// a worker's only pipe, and their dials together overflow a broker's backlog.
+fn default_workers(cpus: usize) -> usize {
+    cpus.min(8)
 }
 
 fn find_zone(options: &Options, catalog: &Arc<Catalog>, lifecycle: &Lifecycle) {
@@ -138,23 +142,4 @@ fn start_status(
         election
     });
     (addresses, election)
-}
-
-/// Lets go of what is no longer needed, whether or not anyone scrapes.
-async fn run_housekeeping(catalog: Arc<Catalog>) {
-    let routing = &catalog.routing;
-    let mut chores = interval(Duration::from_secs(5));
-    chores.set_missed_tick_behavior(MissedTickBehavior::Delay);
-    for round in 1u64.. {
-        chores.tick().await;
-        metrics::upkeep();
-        catalog.free_retired_table();
-        routing.health.forget_unused(Tick::now());
-        if round % 60 == 0 {
-            let served: HashSet<String> =
-                routing.list_routes(&routing.table.load_full()).map(|served| served.label()).collect();
-            routing.stats.retain(|label| served.contains(label));
-        }
-        sys::release_free_memory();
-    }
 }

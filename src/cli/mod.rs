@@ -70,6 +70,7 @@ pub fn main() -> ExitCode {
     if let Some(error) = error {
         logging::fatal(&printable(&format!("{error:#}")));
     }
+    logging::flush();
     ExitCode::from(status)
 }
 

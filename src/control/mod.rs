@@ -2,6 +2,7 @@
 //!
 //! Only the gateway's own user, and root, are answered. No command holds up the data path.
 
+pub mod clients;
 mod server;
 mod socket;
 mod upgrade;

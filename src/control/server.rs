@@ -15,7 +15,11 @@ use tokio_util::{
 };
 use tracing::{info, warn};
 
-use super::{Socket, upgrade};
+use super::{
+    Socket,
+    clients::{Client, Clients},
+    upgrade,
+};
 use crate::{
     api::{
         report::{self, Readiness},
@@ -26,10 +30,12 @@ use crate::{
     inspect::{explain, routes, traffic},
     model::{outcome::Outcome, text::printable},
     proxy::Filter,
+    telemetry::{logging::warn_once, supervisor::Supervisor},
 };
 
 const MAX_REQUEST_BYTES: u64 = 16 << 10;
-const MAX_CLIENTS: usize = 16;
+/// How many clients have a place however few file descriptors there are.
+const MIN_CLIENTS: usize = 16;
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(5);
 const ANSWER_TIMEOUT: Duration = Duration::from_secs(30);
 
@@ -52,18 +58,12 @@ impl Server {
     pub fn start(socket: Socket, control: Arc<Control>) -> Self {
         let conversations = TaskTracker::new();
         let tracker = conversations.clone();
-        let accept = async move {
-            loop {
-                match socket.listener.accept().await {
-                    Ok((stream, _)) => drop(tracker.spawn(converse(stream, control.clone()))),
-                    Err(_) => sleep(Duration::from_millis(50)).await,
-                }
-                while tracker.len() >= MAX_CLIENTS {
-                    sleep(Duration::from_millis(10)).await;
-                }
-            }
-        };
-        Self { conversations, accepting: AbortOnDropHandle::new(tokio::spawn(accept)) }
+        let mut supervisor = Supervisor::new(&control.gateway.lifecycle, "the control socket");
+        let mut clients = Clients::new((control.gateway.proxy.limits.budget.control_descriptors / 8).max(MIN_CLIENTS));
+        let accepting = tokio::spawn(async move {
+            while supervisor.must_restart(accept(&socket, &mut clients, &tracker, &control)).await {}
+        });
+        Self { conversations, accepting: AbortOnDropHandle::new(accepting) }
     }
 
     /// Removes the socket, and lets the answers that are on their way go out.
@@ -75,11 +75,27 @@ impl Server {
     }
 }
 
-async fn converse(mut stream: UnixStream, control: Arc<Control>) -> Option<()> {
+async fn accept(socket: &Socket, clients: &mut Clients, conversations: &TaskTracker, control: &Arc<Control>) {
+    loop {
+        match socket.listener.accept().await {
+            Ok((stream, _)) => {
+                let (client, control) = (clients.admit().await, control.clone());
+                conversations.spawn(async move { client.serve(converse(stream, &client, &control)).await });
+            }
+            Err(error) => {
+                warn_once!(%error, "the control socket cannot accept a client, and keeps trying");
+                sleep(Duration::from_millis(50)).await;
+            }
+        }
+    }
+}
+
+async fn converse(mut stream: UnixStream, client: &Client, control: &Control) -> Option<()> {
     let peer = stream.peer_cred().ok()?;
     let mut line = String::new();
     let mut reader = BufReader::new((&mut stream).take(MAX_REQUEST_BYTES));
-    timeout(REQUEST_TIMEOUT, reader.read_line(&mut line)).await.ok()?.ok().filter(|length| *length > 0)?;
+    let Ok(Ok(1..)) = timeout(REQUEST_TIMEOUT, reader.read_line(&mut line)).await else { return None };
+    client.note_request();
     let answer = match serde_json::from_str(&line) {
         _ if peer.uid() != own_user() && peer.uid() != 0 => {
             encode::<()>(Err("only the gateway's own user may ask".into()))
@@ -90,6 +106,7 @@ async fn converse(mut stream: UnixStream, control: Arc<Control>) -> Option<()> {
             "the request is in an unknown format ({error}); use the snigate that this gateway runs"
         ))),
     };
+    client.note_answer(answer.len());
     timeout(ANSWER_TIMEOUT, stream.write_all(&answer)).await.ok()?.ok()
 }
 

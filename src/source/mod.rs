@@ -1,4 +1,4 @@
-//! Where requests and endpoints come from.
+//! Where routes and endpoints come from.
 //!
 //! A source that fails keeps its last good state in force, and catches up when it can.
 
@@ -39,8 +39,8 @@ impl Sources {
     /// Follows the endpoints of every target in these configs, and of no others.
     pub async fn follow(&mut self, configs: &[&Config]) -> anyhow::Result<()> {
         let (mut namespaces, mut consul_services) = (BTreeSet::new(), BTreeSet::new());
-        for member in configs.iter().flat_map(|config| &config.routes).flat_map(|route| route.targets()) {
-            match &member.target {
+        for zoned in configs.iter().flat_map(|config| &config.routes).flat_map(|route| route.targets()) {
+            match &zoned.target {
                 Target::Service(service) => drop(namespaces.insert(&*service.namespace)),
                 Target::Consul { service, .. } => drop(consul_services.insert(service)),
                 Target::Address(_) | Target::Numbered { .. } | Target::Dns { .. } => {}

@@ -1,15 +1,15 @@
 //! Logs refusals and ended connections for the workers, and remembers the latest refusals.
 //!
-//! It has a thread of its own, so a slow log never holds up a byte. What does not fit in its queue
-//! is dropped, and the loss is logged.
+//! It has a thread of its own, so workers spend no time on formatting. What does not fit in its queue
+//! is dropped, and the loss is counted and logged.
 
 use std::{
     collections::VecDeque,
     io,
     net::SocketAddr,
+    panic::{AssertUnwindSafe, catch_unwind},
     sync::{
         Arc,
-        atomic::{AtomicU64, Ordering::Relaxed},
         mpsc::{Receiver, SyncSender, channel, sync_channel},
     },
     thread,
@@ -19,6 +19,7 @@ use std::{
 use parking_lot::Mutex;
 use tracing::{info, warn};
 
+use super::log_queue;
 use crate::{
     model::{
         host::HostName,
@@ -62,22 +63,21 @@ enum Entry {
 pub struct ConnectionLog {
     queue: SyncSender<Box<Entry>>,
     pub logs_connections: bool,
-    record: Arc<Record>,
+    refusals: Arc<Refusals>,
 }
 
-#[derive(Default)]
-struct Record {
-    refusals: Mutex<VecDeque<Refused>>,
-    dropped: AtomicU64,
-}
+/// The latest ones, oldest first.
+type Refusals = Mutex<VecDeque<Refused>>;
 
 impl ConnectionLog {
     pub fn start(logs_connections: bool) -> io::Result<Self> {
         let (queue, entries) = sync_channel(QUEUE_LENGTH);
-        let record = Arc::<Record>::default();
-        let shared = record.clone();
-        thread::Builder::new().name("journal".into()).spawn(move || write(&entries, &shared))?;
-        Ok(Self { queue, logs_connections, record })
+        let refusals = Arc::<Refusals>::default();
+        let shared = refusals.clone();
+        // A panic costs only the entry that caused it.
+        let run = move || while catch_unwind(AssertUnwindSafe(|| write(&entries, &shared))).is_err() {};
+        thread::Builder::new().name("connection-log".into()).spawn(run)?;
+        Ok(Self { queue, logs_connections, refusals })
     }
 
     pub fn refused(&self, refused: Refused) {
@@ -88,7 +88,7 @@ impl ConnectionLog {
         self.send(Entry::Ended(ended));
     }
 
-    /// Waits briefly for what is queued to be logged.
+    /// Passes what is queued here on to the log's own queue.
     pub fn flush(&self) {
         let (done, flushed) = channel();
         self.send(Entry::Flush(done));
@@ -97,48 +97,40 @@ impl ConnectionLog {
 
     /// Newest first.
     pub fn refusals_of(&self, name: &HostName) -> Vec<Refused> {
-        self.record
-            .refusals
-            .lock()
-            .iter()
-            .rev()
-            .filter(|refused| refused.name.as_ref() == Some(name))
-            .cloned()
-            .collect()
+        self.refusals.lock().iter().rev().filter(|refused| refused.name.as_ref() == Some(name)).cloned().collect()
     }
 
     fn send(&self, entry: Entry) {
         if self.queue.try_send(Box::new(entry)).is_err() {
-            self.record.dropped.fetch_add(1, Relaxed);
+            log_queue::count_loss();
         }
     }
 }
 
-fn write(entries: &Receiver<Box<Entry>>, record: &Record) {
+fn write(entries: &Receiver<Box<Entry>>, refusals: &Refusals) {
     let mut limits = Reason::ALL.map(|_| (RateLimit::new(LINES_AT_ONCE, LINE_INTERVAL), 0u64));
-    let loss_limit = RateLimit::new(1, LINE_INTERVAL * 10);
     while let Ok(first) = entries.recv() {
         for entry in std::iter::once(first).chain(entries.try_iter()) {
             match *entry {
                 Entry::Refused(refused) => {
                     let (limit, unlogged) = &mut limits[refused.refusal.reason as usize];
-                    if limit.allows(refused.at) {
+                    if !limit.allows(refused.at) {
+                        *unlogged += 1;
+                    } else if log_queue::has_room_for_clients() {
                         log_refusal(&refused, std::mem::take(unlogged));
                     } else {
-                        *unlogged += 1;
+                        log_queue::count_loss();
                     }
-                    let mut refusals = record.refusals.lock();
+                    let mut refusals = refusals.lock();
                     if refusals.len() == REFUSALS_REMEMBERED {
                         refusals.pop_front();
                     }
                     refusals.push_back(refused);
                 }
-                Entry::Ended(ended) => log_end(&ended),
+                Entry::Ended(ended) if log_queue::has_room_for_clients() => log_end(&ended),
+                Entry::Ended(_) => log_queue::count_loss(),
                 Entry::Flush(done) => drop(done),
             }
-        }
-        if record.dropped.load(Relaxed) > 0 && loss_limit.allows(Tick::now()) {
-            warn!(lines = record.dropped.swap(0, Relaxed), "the log could not keep up; the metrics are still exact");
         }
         // While this thread sleeps, a worker that sends to it need not wake it.
         thread::sleep(Duration::from_millis(10));

@@ -11,12 +11,14 @@ const BUILD_INFO: &str = "snigate_build_info";
 const CONNECTION_LIMIT: &str = "snigate_connection_limit";
 const CONNECT_DURATION: &str = "snigate_connect_duration_seconds";
 const CONFIG_RELOADS: &str = "snigate_config_reloads_total";
+const LOG_LINES_DROPPED: &str = "snigate_log_lines_dropped_total";
 const PENDING_HELLOS: &str = "snigate_pending_hellos";
 const ROUTES: &str = "snigate_routes";
 const ROUTES_REJECTED: &str = "snigate_routes_rejected";
 const SOURCE_ERRORS: &str = "snigate_source_errors_total";
 const SOURCE_SYNCED: &str = "snigate_source_synced";
 const SPLICED_BYTES: &str = "snigate_spliced_bytes_total";
+const TASK_RESTARTS: &str = "snigate_task_restarts_total";
 
 const CONNECT_BUCKETS: [f64; 12] = [0.0002, 0.0005, 0.001, 0.002, 0.005, 0.01, 0.025, 0.1, 0.25, 1.0, 3.0, 10.0];
 
@@ -32,14 +34,18 @@ pub fn install() {
     describe_gauge!(CONNECTION_LIMIT, "The most connections that this process takes.");
     describe_histogram!(CONNECT_DURATION, "Time from a client's hello to a connected backend.");
     describe_counter!(CONFIG_RELOADS, "Reloads of the config file that were applied.");
+    describe_counter!(LOG_LINES_DROPPED, "Log lines that were lost, because their reader did not keep up.");
     describe_gauge!(PENDING_HELLOS, "Clients that are accepted and not yet routed.");
     describe_gauge!(ROUTES, "Routes in the table.");
     describe_gauge!(ROUTES_REJECTED, "Routes that were asked for and are not served.");
     describe_counter!(SOURCE_ERRORS, "Failed reads of a source, and refused config files.");
     describe_gauge!(SOURCE_SYNCED, "1 while the routes of a source are up to date.");
     describe_counter!(SPLICED_BYTES, "Bytes that were moved without a copy, by splice(2).");
+    describe_counter!(TASK_RESTARTS, "Restarts of a background task after a panic, which is always a bug.");
     gauge!(BUILD_INFO, "version" => env!("CARGO_PKG_VERSION")).set(1);
-    counter!(CONFIG_RELOADS).increment(0);
+    for name in [CONFIG_RELOADS, LOG_LINES_DROPPED, TASK_RESTARTS] {
+        counter!(name).increment(0);
+    }
 }
 
 pub fn render() -> String {
@@ -61,6 +67,14 @@ pub fn set_pending_hellos(count: usize) {
 
 pub fn count_reload() {
     counter!(CONFIG_RELOADS).increment(1);
+}
+
+pub fn count_dropped_log_line() {
+    counter!(LOG_LINES_DROPPED).increment(1);
+}
+
+pub fn count_task_restart() {
+    counter!(TASK_RESTARTS).increment(1);
 }
 
 pub fn set_routes(source: Source, served: usize, rejected: usize) {

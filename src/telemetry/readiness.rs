@@ -2,6 +2,7 @@
 //!
 //! It is unready until every check has passed once. A check that fails later shows in the
 //! metrics and in `/readyz`, but leaves the process ready: the last good routes keep serving.
+//! Only a breakdown, where a bug has stopped a task, makes it unready again.
 
 use std::{
     collections::BTreeMap,
@@ -38,6 +39,7 @@ struct Status {
     subject: String,
     passed_once: bool,
     problem: Option<String>,
+    is_broken: bool,
 }
 
 impl Status {
@@ -57,12 +59,18 @@ impl Lifecycle {
         self.add(None, subject.into())
     }
 
+    /// Makes the process unready until the check is dropped.
+    pub(super) fn breakdown(&self, subject: &str, problem: &str) -> Check {
+        let check = self.observe(subject);
+        check.update(|status| (status.is_broken, status.problem) = (true, Some(problem.into())));
+        check
+    }
+
     fn add(&self, source: Option<Source>, subject: String) -> Check {
         static NEXT_ID: AtomicU64 = AtomicU64::new(0);
         let check = Check { lifecycle: self.clone(), id: NEXT_ID.fetch_add(1, Relaxed), source };
-        check.change(|checks| {
-            drop(checks.insert(check.id, Status { source, subject, passed_once: false, problem: None }))
-        });
+        let status = Status { source, subject, passed_once: false, problem: None, is_broken: false };
+        check.change(|checks| drop(checks.insert(check.id, status)));
         check
     }
 
@@ -89,11 +97,13 @@ impl Lifecycle {
             Phase::Draining => notes.insert(0, "draining".into()),
             Phase::Starting | Phase::Serving => {}
         }
-        Readiness { ready: state.phase == Phase::Serving, notes }
+        let is_broken = state.checks.values().any(|status| status.is_broken);
+        Readiness { ready: state.phase == Phase::Serving && !is_broken, notes }
     }
 }
 
-/// One thing that the process depends on. It is forgotten when dropped, unless by a panic.
+/// One thing that the process depends on. It is forgotten when dropped, unless by a panic: then nothing
+/// looks after it any more, and the process is unready for good.
 #[derive(Debug)]
 pub struct Check {
     lifecycle: Lifecycle,
@@ -126,7 +136,11 @@ impl Check {
     }
 
     fn update(&self, update: impl FnOnce(&mut Status)) {
-        self.change(|checks| checks.get_mut(&self.id).map_or((), update));
+        self.change(|checks| {
+            if let Some(status) = checks.get_mut(&self.id) {
+                update(status);
+            }
+        });
     }
 
     fn change(&self, change: impl FnOnce(&mut BTreeMap<u64, Status>)) {
@@ -147,6 +161,7 @@ impl Drop for Check {
     fn drop(&mut self) {
         if std::thread::panicking() {
             self.fail("stopped by a bug; restart the gateway, and please report it");
+            self.update(|status| status.is_broken = true);
         } else {
             self.change(|checks| drop(checks.remove(&self.id)));
         }

@@ -20,6 +20,8 @@ use tokio::{
     time::{sleep, timeout},
 };
 
+use crate::{model::text::causes, telemetry::logging::warn_once};
+
 /// A file written in place is read once it has not changed for this long.
 const QUIET: Duration = Duration::from_millis(300);
 /// Some writers never close the file.
@@ -54,12 +56,11 @@ impl Changes {
         let path = std::path::absolute(path).unwrap_or_else(|_| path.into());
         let activity = Arc::<Activity>::default();
         let (shared, file) = (activity.clone(), path.clone());
-        let watcher = notify::recommended_watcher(move |event: notify::Result<Event>| {
-            if let Ok(event) = event {
-                shared.note(&event, &file);
-            }
+        let watcher = notify::recommended_watcher(move |event: notify::Result<Event>| match event {
+            Ok(event) => shared.note(&event, &file),
+            Err(error) => note_polling(&error),
         });
-        let mut changes = Self { path, read: None, watcher: watcher.ok(), activity };
+        let mut changes = Self { path, read: None, watcher: watcher.inspect_err(note_polling).ok(), activity };
         changes.mark_as_read();
         changes
     }
@@ -73,15 +74,13 @@ impl Changes {
 
     /// Waits until nobody is in the middle of writing the file.
     pub async fn settled(&mut self) {
-        let began = Instant::now();
-        let mut last = self.read;
-        let is_whole = self.activity.renamed_into_place.swap(false, Relaxed);
-        while !is_whole
-            && (self.stamp() != last
-                || (self.activity.being_written.load(Relaxed) && began.elapsed() < LONGEST_WAIT_FOR_CLOSE))
-        {
-            last = self.stamp();
-            sleep(QUIET).await;
+        let (began, mut last_seen) = (Instant::now(), self.read);
+        let came_whole = self.activity.renamed_into_place.swap(false, Relaxed);
+        if !came_whole {
+            while self.stamp() != last_seen || self.has_writer_to_wait_for(began) {
+                last_seen = self.stamp();
+                sleep(QUIET).await;
+            }
         }
         self.activity.being_written.store(false, Relaxed);
         self.mark_as_read();
@@ -89,19 +88,34 @@ impl Changes {
 
     fn mark_as_read(&mut self) {
         self.read = self.stamp();
+        let Some(watcher) = &mut self.watcher else { return };
         // Directories, since the file itself is replaced. A symlink may now lead to another one.
-        let real = fs::canonicalize(&self.path).ok();
-        for directory in [Some(&self.path), real.as_ref()].into_iter().flatten().filter_map(|file| file.parent()) {
-            if let Some(watcher) = &mut self.watcher {
-                _ = watcher.watch(directory, RecursiveMode::NonRecursive);
+        let real = fs::canonicalize(&self.path).unwrap_or_else(|_| self.path.clone());
+        for directory in [&self.path, &real].into_iter().filter_map(|file| file.parent()) {
+            if let Err(error) = watcher.watch(directory, RecursiveMode::NonRecursive)
+                && directory.exists()
+            {
+                note_polling(&error);
             }
         }
+    }
+
+    fn has_writer_to_wait_for(&self, since: Instant) -> bool {
+        self.activity.being_written.load(Relaxed) && since.elapsed() < LONGEST_WAIT_FOR_CLOSE
     }
 
     fn stamp(&self) -> Option<Stamp> {
         let file = fs::metadata(&self.path).ok()?;
         Some(Stamp { file: (file.dev(), file.ino()), length: file.len(), changed: (file.ctime(), file.ctime_nsec()) })
     }
+}
+
+fn note_polling(error: &notify::Error) {
+    warn_once!(
+        error = causes(error),
+        "inotify cannot watch the config file, so it is polled, and a slow writer's file may be read before it is whole; \
+         replace it by a rename, or raise the fs.inotify limits"
+    );
 }
 
 impl Activity {

@@ -17,7 +17,7 @@ use crate::{
     model::text::printable,
     route::limits::Limits,
     source::Sources,
-    telemetry::{metrics, readiness::Check},
+    telemetry::{metrics, readiness::Check, supervisor::Supervisor},
 };
 
 /// How long a reload waits for the endpoints of new targets, so that their routes work at once.
@@ -32,18 +32,32 @@ pub struct Reloader {
 }
 
 impl Reloader {
-    pub async fn run(mut self, mut changes: Changes, mut hangups: Signal) {
+    pub fn spawn(mut self, mut changes: Changes, mut hangups: Signal) {
+        let mut supervisor = Supervisor::new(&self.sources.lifecycle, "the config reloader");
+        tokio::spawn(async move {
+            let mut is_reload_due = false;
+            while supervisor.must_restart(self.run(&mut changes, &mut hangups, is_reload_due)).await {
+                // The panic may have cut a reload short.
+                is_reload_due = true;
+            }
+        });
+    }
+
+    async fn run(&mut self, changes: &mut Changes, hangups: &mut Signal, mut is_reload_due: bool) {
         loop {
-            tokio::select! {
-                () = changes.changed() => {}
-                _ = hangups.recv() => {}
+            if !std::mem::take(&mut is_reload_due) {
+                tokio::select! {
+                    () = changes.changed() => {}
+                    _ = hangups.recv() => {}
+                }
             }
             changes.settled().await;
             match self.reload().await {
                 Ok(()) => self.check.pass(),
-                Err(error) => self
-                    .check
-                    .fail(format!("{}; the routes from before keep serving", printable(&format!("{error:#}")))),
+                Err(error) => {
+                    let problem = printable(&format!("{error:#}"));
+                    self.check.fail(format!("{problem}; the routes from before keep serving"));
+                }
             }
         }
     }

@@ -15,6 +15,7 @@ use super::{
 use crate::{
     model::host::HostName,
     sys::clock::{AtomicTick, Tick},
+    telemetry::{readiness::Lifecycle, supervisor::Supervisor},
 };
 
 const MAX_CLIENT_NAMES: usize = 4096;
@@ -40,7 +41,12 @@ impl Refresher {
         Self { entries, inbox, waiting: HashMap::new(), lookups: JoinSet::new(), turns }
     }
 
-    pub async fn run(mut self) {
+    pub fn spawn(mut self, lifecycle: &Lifecycle) {
+        let mut supervisor = Supervisor::new(lifecycle, "the DNS refresher");
+        tokio::spawn(async move { while supervisor.must_restart(self.run()).await {} });
+    }
+
+    async fn run(&mut self) {
         let mut resolver = Arc::new(Resolver::from_system());
         let mut sweeps = interval(Duration::from_millis(500));
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);

@@ -4,12 +4,12 @@
 
 mod client;
 mod instance;
+mod interpret;
 mod queries;
 mod tags;
 
 use std::{
     collections::{BTreeMap, BTreeSet},
-    net::SocketAddr,
     sync::Arc,
 };
 
@@ -20,17 +20,16 @@ use tracing::warn;
 use self::{
     client::Client,
     instance::{HealthCheck, Instance},
+    interpret::interpret,
     queries::{Queries, Report, Services},
 };
 use crate::{
     catalog::{Catalog, Requested},
-    model::{
-        host::Template,
-        request::{Backend, Cause, Origin, Rejection, RouteRequest, Source},
-        target::Target,
+    model::{host::Template, request::Source},
+    telemetry::{
+        readiness::{Check, Lifecycle},
+        supervisor::Supervisor,
     },
-    route::endpoints::{Condition, Endpoint},
-    telemetry::readiness::{Check, Lifecycle},
 };
 
 /// With the other queries, the two processes of a take-over stay within the agent's 200 connections.
@@ -54,18 +53,19 @@ pub struct Consul {
 impl Consul {
     pub fn start(settings: &Settings, catalog: Arc<Catalog>, lifecycle: Lifecycle) -> anyhow::Result<Self> {
         let reading = (settings.connections / 10).clamp(2, 16);
-        let (reports, inbox) = mpsc::unbounded_channel();
+        let (reports, mut inbox) = mpsc::unbounded_channel();
         let queries = Queries {
             client: Client::new(settings.url.as_deref(), reading)?,
             reports: reports.clone(),
             routing: catalog.routing.clone(),
-            blocking_turns: Arc::new(Semaphore::new(
+            lifecycle: lifecycle.clone(),
+            blocking_permits: Arc::new(Semaphore::new(
                 settings.connections.saturating_sub(2 * reading).min(MAX_BLOCKING_QUERIES),
             )),
-            reading_turns: Arc::new(Semaphore::new(reading)),
+            reading_permits: Arc::new(Semaphore::new(reading)),
         };
-        let tracker = Tracker {
-            _services_query: spawn(queries.clone().follow("/v1/catalog/services", Report::Services)),
+        let mut tracker = Tracker {
+            services_query: None,
             checks_query: None,
             queries,
             catalog,
@@ -78,7 +78,9 @@ impl Consul {
             followed: BTreeMap::new(),
             failing: BTreeSet::new(),
         };
-        Ok(Self { reports, lifecycle, _task: spawn(tracker.run(inbox)) })
+        let mut supervisor = Supervisor::new(&lifecycle, "Consul");
+        let task = tokio::spawn(async move { while supervisor.must_restart(tracker.run(&mut inbox)).await {} });
+        Ok(Self { reports, lifecycle, _task: AbortOnDropHandle::new(task) })
     }
 
     /// Keeps the endpoints of every service that one of these names or patterns matches.
@@ -87,16 +89,13 @@ impl Consul {
     }
 }
 
-fn spawn(task: impl Future<Output = ()> + Send + 'static) -> AbortOnDropHandle<()> {
-    AbortOnDropHandle::new(tokio::spawn(task))
-}
-
 struct Tracker {
     queries: Queries,
     catalog: Arc<Catalog>,
     /// `None` where tags are not read.
     tag_group: Option<String>,
     check: Check,
+    /// The checks of reloads that wait for the endpoints of their targets.
     awaiting: Vec<Check>,
     targets: Vec<Template>,
     services: Option<Services>,
@@ -104,7 +103,7 @@ struct Tracker {
     followed: BTreeMap<String, Followed>,
     /// The shared queries whose last try failed.
     failing: BTreeSet<&'static str>,
-    _services_query: AbortOnDropHandle<()>,
+    services_query: Option<AbortOnDropHandle<()>>,
     /// Runs only once some services have no blocking query.
     checks_query: Option<AbortOnDropHandle<()>>,
 }
@@ -115,17 +114,19 @@ struct Followed {
     failed: bool,
     /// Of the oldest instance that it has had, so that a redeploy does not make the service younger.
     created: i64,
-    requests: Requested,
+    requested: Requested,
     nudge: Arc<Notify>,
-    _query: AbortOnDropHandle<()>,
+    query: AbortOnDropHandle<()>,
 }
 
 impl Tracker {
-    async fn run(mut self, mut inbox: mpsc::UnboundedReceiver<Report>) {
-        let (mut reports, mut outdated) = (Vec::new(), true);
-        while inbox.recv_many(&mut reports, usize::MAX).await > 0 {
-            for report in reports.drain(..) {
-                outdated |= self.take(report);
+    async fn run(&mut self, inbox: &mut mpsc::UnboundedReceiver<Report>) {
+        self.restart_queries();
+        let mut outdated = true;
+        while let Some(report) = inbox.recv().await {
+            outdated |= self.take(report);
+            if !inbox.is_empty() {
+                continue;
             }
             // With some services unread, a conflict could go to the wrong one.
             let is_complete = self.services.is_some()
@@ -140,7 +141,18 @@ impl Tracker {
         }
     }
 
-    /// Returns whether requests may have changed.
+    /// A query reports only changes, so one whose report a panic has lost must start over. Endpoints stay meanwhile.
+    fn restart_queries(&mut self) {
+        self.services_query = Some(self.queries.follow("/v1/catalog/services", Report::Services));
+        self.checks_query = None;
+        self.failing.clear();
+        for (name, followed) in &mut self.followed {
+            followed.instances = None;
+            followed.query = self.queries.follow_service(name, &followed.nudge);
+        }
+    }
+
+    /// Returns whether the requested routes may have changed.
     fn take(&mut self, report: Report) -> bool {
         match report {
             Report::Targets(targets, check) => {
@@ -160,10 +172,9 @@ impl Tracker {
                 self.services = Some(services);
                 self.choose_services();
                 // The answer does not tell which service changed.
-                self.followed
-                    .values()
-                    .filter(|followed| followed.instances.is_some())
-                    .for_each(|followed| followed.nudge.notify_one());
+                for followed in self.followed.values().filter(|followed| followed.instances.is_some()) {
+                    followed.nudge.notify_one();
+                }
                 true
             }
             Report::Checks(answer) => {
@@ -171,9 +182,12 @@ impl Tracker {
                 let before = std::mem::replace(&mut self.checks, checks.into_iter().collect());
                 let changed: BTreeSet<&str> =
                     before.symmetric_difference(&self.checks).map(|check| check.service_name.as_str()).collect();
-                let touched =
-                    self.followed.iter().filter(|(name, _)| changed.contains("") || changed.contains(name.as_str()));
-                touched.for_each(|(_, followed)| followed.nudge.notify_one());
+                let node_changed = changed.contains("");
+                for (name, followed) in &self.followed {
+                    if node_changed || changed.contains(name.as_str()) {
+                        followed.nudge.notify_one();
+                    }
+                }
                 false
             }
             Report::Instances(name, answer) => self.take_instances(&name, answer),
@@ -181,12 +195,17 @@ impl Tracker {
     }
 
     fn unless_failed<T>(&mut self, query: &'static str, answer: Result<T, String>) -> Option<T> {
-        self.failing.remove(query);
-        let fail = |problem| {
-            self.failing.insert(query);
-            self.check.fail(problem);
-        };
-        answer.map_err(fail).ok()
+        match answer {
+            Ok(answer) => {
+                self.failing.remove(query);
+                Some(answer)
+            }
+            Err(problem) => {
+                self.failing.insert(query);
+                self.check.fail(problem);
+                None
+            }
+        }
     }
 
     fn take_instances(&mut self, name: &str, answer: Result<Vec<Instance>, String>) -> bool {
@@ -207,10 +226,10 @@ impl Tracker {
             return false;
         }
         followed.created = instances.iter().fold(followed.created, |oldest, instance| oldest.min(instance.created));
-        let (endpoints, requests) = interpret(name, followed.created, &instances, self.tag_group.as_deref());
+        let (endpoints, requested) = interpret(name, followed.created, &instances, self.tag_group.as_deref());
         self.catalog.routing.endpoints.consul.pin().insert(name.to_lowercase().into(), endpoints);
         followed.instances = Some(instances);
-        std::mem::replace(&mut followed.requests, requests) != followed.requests
+        std::mem::replace(&mut followed.requested, requested) != followed.requested
     }
 
     fn choose_services(&mut self) {
@@ -230,73 +249,28 @@ impl Tracker {
         for name in wanted {
             self.followed.entry(name.clone()).or_insert_with(|| {
                 let nudge = Arc::<Notify>::default();
-                let query = spawn(self.queries.clone().follow_service(name.clone(), nudge.clone()));
+                let query = self.queries.follow_service(name, &nudge);
                 Followed {
                     instances: None,
                     failed: false,
                     created: i64::MAX,
-                    requests: Requested::default(),
+                    requested: Requested::default(),
                     nudge,
-                    _query: query,
+                    query,
                 }
             });
         }
-        if self.checks_query.is_none() && self.followed.len() > self.queries.blocking_turns.available_permits() {
-            self.checks_query = Some(spawn(self.queries.clone().follow("/v1/health/state/any", Report::Checks)));
+        if self.checks_query.is_none() && self.followed.len() > self.queries.blocking_permits.available_permits() {
+            self.checks_query = Some(self.queries.follow("/v1/health/state/any", Report::Checks));
         }
     }
 
     fn publish_requests(&self) {
         let mut all = Requested::default();
-        for Followed { requests, .. } in self.followed.values() {
-            all.requests.extend_from_slice(&requests.requests);
-            all.invalid.extend_from_slice(&requests.invalid);
+        for Followed { requested, .. } in self.followed.values() {
+            all.requests.extend_from_slice(&requested.requests);
+            all.invalid.extend_from_slice(&requested.invalid);
         }
         self.catalog.set_requests(Source::Consul, all);
     }
-}
-
-/// A failing instance keeps its request, so that its name does not pass to another service.
-/// `instances` come oldest first, and the first to ask for a host gives it its policy.
-fn interpret(name: &str, created: i64, instances: &[Instance], tag_group: Option<&str>) -> (Vec<Endpoint>, Requested) {
-    let (mut endpoints, mut requests) = (Vec::new(), Requested::default());
-    let origin = Arc::new(Origin {
-        source: Source::Consul,
-        created,
-        namespace: Box::default(),
-        name: name.to_lowercase().into(),
-        kind: "Consul service",
-    });
-    for instance in instances {
-        let tagged = tag_group.map(|group| tags::read(&instance.tags, instance.port, group)).unwrap_or_default();
-        let names: Vec<Box<str>> = tagged.routes.iter().map(|(host, _)| host.to_string().into()).collect();
-        for (host, overrides) in tagged.routes {
-            if !requests.requests.iter().any(|request| request.host == host) {
-                let service = Template::parse(name).ok().filter(Template::is_literal);
-                let target =
-                    service.map(|service| Target::Consul { service, tagged_for: Some(host.to_string().into()) });
-                requests.requests.push(Arc::new(RouteRequest::new(
-                    host,
-                    vec![Backend::of(target)],
-                    overrides.into(),
-                    origin.clone(),
-                )));
-            }
-        }
-        for (host, why) in tagged.problems {
-            let rejection = Rejection { origin: origin.clone(), host, port: None, cause: Cause::Invalid(why) };
-            if !requests.invalid.contains(&rejection) {
-                requests.invalid.push(rejection);
-            }
-        }
-        endpoints.extend(instance.ips.iter().filter(|_| instance.is_passing && instance.port != 0).map(|ip| {
-            Endpoint {
-                address: SocketAddr::new(*ip, instance.port),
-                zone: instance.zone.as_deref().map(Into::into),
-                condition: Condition::Ready,
-                names: names.clone(),
-            }
-        }));
-    }
-    (endpoints, requests)
 }

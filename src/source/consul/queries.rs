@@ -11,17 +11,24 @@ use tokio::{
     sync::{Notify, Semaphore, mpsc::UnboundedSender},
     time::{Instant, sleep_until, timeout},
 };
+use tokio_util::task::AbortOnDropHandle;
 
 use super::{
     client::Client,
     instance::{HealthCheck, Instance},
 };
 use crate::{
-    model::host::{HostName, Template},
+    model::{
+        host::{HostName, Template},
+        text::printable,
+    },
     route::{Routing, dns::DnsQuery},
     source::Backoff,
     sys::clock::Tick,
-    telemetry::readiness::Check,
+    telemetry::{
+        readiness::{Check, Lifecycle},
+        supervisor,
+    },
 };
 
 /// Keeps a query that returns at once from spinning.
@@ -45,13 +52,31 @@ pub struct Queries {
     pub client: Client,
     pub reports: UnboundedSender<Report>,
     pub routing: Arc<Routing>,
-    pub blocking_turns: Arc<Semaphore>,
-    pub reading_turns: Arc<Semaphore>,
+    pub lifecycle: Lifecycle,
+    pub blocking_permits: Arc<Semaphore>,
+    pub reading_permits: Arc<Semaphore>,
 }
 
 impl Queries {
-    /// Reports each change of one answer.
-    pub async fn follow<T: DeserializeOwned>(self, path: &str, report: fn(Result<T, String>) -> Report) {
+    /// Reports each change of one answer, until the handle is dropped.
+    pub fn follow<T>(&self, path: &'static str, report: fn(Result<T, String>) -> Report) -> AbortOnDropHandle<()>
+    where
+        T: DeserializeOwned + Send + 'static,
+    {
+        let queries = self.clone();
+        let start = move || queries.clone().keep_asking(path, report);
+        AbortOnDropHandle::new(supervisor::spawn(&self.lifecycle, format!("Consul's {path}"), start))
+    }
+
+    /// Reports the instances of a service, until the handle is dropped.
+    pub fn follow_service(&self, name: &str, nudge: &Arc<Notify>) -> AbortOnDropHandle<()> {
+        let task = format!("Consul service {}", printable(name));
+        let (queries, name, nudge) = (self.clone(), name.to_owned(), nudge.clone());
+        let start = move || queries.clone().keep_reading_service(name.clone(), nudge.clone());
+        AbortOnDropHandle::new(supervisor::spawn(&self.lifecycle, task, start))
+    }
+
+    async fn keep_asking<T: DeserializeOwned>(self, path: &str, report: fn(Result<T, String>) -> Report) {
         let (mut index, mut backoff) = (0, Backoff::up_to(Duration::from_secs(1)));
         loop {
             let (asked, not_before) = (index, Instant::now() + SHORTEST_CYCLE);
@@ -69,42 +94,43 @@ impl Queries {
         }
     }
 
-    pub async fn follow_service(self, name: String, nudge: Arc<Notify>) {
+    async fn keep_reading_service(self, name: String, nudge: Arc<Notify>) {
         let path = format!("/v1/health/service/{}", utf8_percent_encode(&name, NON_ALPHANUMERIC));
-        let (mut index, mut blocking_turn) = (0, None);
+        let (mut index, mut blocking_permit) = (0, None);
         loop {
             let not_before = Instant::now() + SHORTEST_CYCLE;
-            blocking_turn = blocking_turn.or_else(|| self.blocking_turns.try_acquire().ok());
-            let mut answer = if blocking_turn.is_some() {
+            if blocking_permit.is_none() {
+                blocking_permit = self.blocking_permits.try_acquire().ok();
+            }
+            let mut answer = if blocking_permit.is_some() {
                 self.client.query::<Vec<Instance>>(&path, &mut index).await
             } else {
-                let _turn = self.reading_turns.acquire().await;
+                let _permit = self.reading_permits.acquire().await;
                 self.client.query(&path, &mut 0).await
             };
             for instance in answer.iter_mut().flatten().filter(|instance| instance.ips.is_empty()) {
                 instance.ips = self.addresses_of(&instance.host).await;
             }
-            let rest = match answer {
+            let pause = match answer {
                 Err(_) => Duration::from_secs(5),
-                Ok(_) if blocking_turn.is_none() => READ_AGAIN_AFTER,
+                Ok(_) if blocking_permit.is_none() => READ_AGAIN_AFTER,
                 Ok(_) => Duration::ZERO,
             };
             _ = self.reports.send(Report::Instances(name.clone(), answer));
-            _ = timeout(rest, nudge.notified()).await;
+            _ = timeout(pause, nudge.notified()).await;
             sleep_until(not_before).await;
         }
     }
 
     async fn addresses_of(&self, host: &str) -> Vec<std::net::IpAddr> {
-        let (Ok(name), dns) = (HostName::parse(host), &self.routing.dns) else {
-            return Vec::new();
-        };
-        if dns.get(name.as_str(), Tick::now()).is_none() {
+        let Ok(name) = HostName::parse(host) else { return Vec::new() };
+        let dns = &self.routing.dns;
+        if dns.get(name.as_str(), Tick::now()).is_none_or(|(_, is_stale)| is_stale) {
             dns.learn(DnsQuery { name: name.clone(), from_client: false }).await;
         }
-        dns.get(name.as_str(), Tick::now())
-            .and_then(|(answer, _)| answer.ok())
-            .map(|ips| ips.to_vec())
-            .unwrap_or_default()
+        match dns.get(name.as_str(), Tick::now()) {
+            Some((Ok(addresses), _)) => addresses.to_vec(),
+            _ => Vec::new(),
+        }
     }
 }
