@@ -187,7 +187,7 @@ impl<'a> Contest<'a> {
 
     /// Backends in a form that does not depend on how they were written.
     fn destinations(&self, backends: &[Backend], captures: Captures<'_>) -> Vec<(u32, String)> {
-        let services = self.endpoints.services.pin();
+        let services = self.endpoints.services();
         let spelled_out = |target: &Target| {
             let text = target.describe(captures);
             let Target::Service(target) = target else {

@@ -2,7 +2,7 @@
 
 use std::{fmt, sync::Arc};
 
-use super::{host::HostPattern, policy::PolicyOverrides, target::Target};
+use super::{host::HostPattern, policy::PolicyOverrides, problem::Problem, target::Target};
 
 /// In the order in which they win a conflict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -66,7 +66,7 @@ pub struct RouteRequest {
     pub host: HostPattern,
     /// Names inside `host` that belong to a more specific Gateway listener.
     pub except: Vec<HostPattern>,
-    /// The one public port where it holds, or `None` for all of them.
+    /// The one public port that it applies to, or `None` for all of them.
     pub port: Option<u16>,
     /// With none, the request only keeps its names from others.
     pub backends: Vec<Backend>,
@@ -111,7 +111,7 @@ pub enum Role {
     },
 }
 
-/// A share of a route's connections. With no members, that share is refused.
+/// A share of a route's connections. With no targets, that share is refused.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Backend {
     pub weight: u32,
@@ -153,8 +153,8 @@ pub enum Cause {
     BootstrapWithheld {
         broker: HostPattern,
     },
-    /// The source's own account of what is wrong, and the fix.
-    Invalid(String),
+    /// The source could not turn the object into a request.
+    Invalid(Problem),
 }
 
 impl Cause {
@@ -169,24 +169,32 @@ impl Cause {
     }
 }
 
-impl fmt::Display for Rejection {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+impl Rejection {
+    pub fn problem(&self) -> Problem {
         let host = &self.host;
         match &self.cause {
-            Cause::Conflict { winner } => {
-                write!(f, "{host} is already served by {winner}; use another name, or take it out of one of the two")
-            }
-            Cause::NotOwner { rule } => write!(
-                f,
-                "the gateway's `claims` keep {rule} for others, so {host} is not served; \
-                 use another name, or have the gateway's operator extend `claims`"
+            Cause::Conflict { winner } => Problem::new(
+                format!("{host} is already served by {winner}"),
+                "use another name, or take it out of one of the two",
             ),
-            Cause::BootstrapWithheld { broker } => write!(
-                f,
-                "{host} is not served while the broker name {broker} is another's, \
-                 since clients would be sent to the wrong brokers; give the brokers names of their own"
+            Cause::NotOwner { rule } => Problem::new(
+                format!("the gateway's `claims` keep {rule} for others, so {host} is not served"),
+                "use another name, or have the gateway's operator extend `claims`",
             ),
-            Cause::Invalid(why) => f.write_str(why),
+            Cause::BootstrapWithheld { broker } => Problem::new(
+                format!(
+                    "{host} is not served while another object has the broker name {broker}, \
+                     since clients would be sent to the wrong brokers"
+                ),
+                "give the brokers names of their own",
+            ),
+            Cause::Invalid(problem) => problem.clone(),
         }
+    }
+}
+
+impl fmt::Display for Rejection {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.problem().fmt(f)
     }
 }

@@ -68,7 +68,11 @@ impl Routing {
             match &member.target {
                 Target::Service(target) => self.each_service_match(target, &mut add),
                 Target::Consul { service, .. } => {
-                    self.endpoints.consul.pin().keys().filter_map(|name| service.captures(name)).for_each(&mut add);
+                    self.endpoints
+                        .consul_services()
+                        .iter()
+                        .filter_map(|(name, _)| service.captures(name))
+                        .for_each(&mut add);
                 }
                 Target::Address(_) | Target::Numbered { .. } | Target::Dns { .. } => {}
             }
@@ -77,7 +81,7 @@ impl Routing {
     }
 
     fn each_service_match(&self, target: &ServiceTarget, mut visit: impl FnMut(Captures<'_>)) {
-        for (key, service) in self.endpoints.services.pin().iter() {
+        for (key, service) in self.endpoints.services().iter() {
             let name = key.strip_prefix(&*target.namespace).and_then(|rest| rest.strip_prefix('/'));
             let Some(outer) = name.and_then(|name| target.name.captures(name)) else {
                 continue;

@@ -12,6 +12,7 @@ use super::{
 use crate::{
     model::{
         host::{HostName, HostPattern, Template},
+        problem::Problem,
         request::{Backend, ZonedTarget},
         target::{ServicePort, ServiceTarget, Target, numbered_address},
         text::joined,
@@ -56,6 +57,8 @@ pub enum NoEndpoint {
     NoEndpoints(String),
     #[error("Service {service} has no endpoint with the hostname {hostname}; check that this pod is running")]
     NoHostname { service: String, hostname: String },
+    #[error("{0}")]
+    AddressReused(Problem),
     #[error("Service {0} is an ExternalName, which only a route from the config file or a flag may use")]
     ExternalName(String),
     #[error("Consul has no passing instance of {0}; check its registration and its health checks")]
@@ -128,8 +131,8 @@ impl<'a> Search<'a> {
             Target::Service(service) => self.add_service(service, &member.target)?,
             Target::Consul { service, tagged_for } => {
                 let name = self.expand(service)?;
-                let services = self.routing.endpoints.consul.pin();
-                let instances = services.get(&*name);
+                let services = self.routing.endpoints.consul_services();
+                let instances = services.get(&name);
                 self.resolved.name_is_known |= instances.is_some() && self.names_one_host(&member.target);
                 if !self.add_endpoints(instances.map_or(&[], Vec::as_slice), tagged_for.as_deref()) {
                     return Err(NoEndpoint::NonePassing(name.into()));
@@ -187,7 +190,7 @@ impl<'a> Search<'a> {
     fn add_service(&mut self, wanted: &ServiceTarget, target: &Target) -> Result<(), NoEndpoint> {
         let key = super::endpoints::service_key(&wanted.namespace, &self.expand(&wanted.name)?);
         let hostname = wanted.hostname.as_ref().map(|hostname| self.expand(hostname)).transpose()?;
-        let services = self.routing.endpoints.services.pin();
+        let services = self.routing.endpoints.services();
         let Some(service) = services.get(&key) else {
             return Err(NoEndpoint::NoService(key.into()));
         };
@@ -209,6 +212,10 @@ impl<'a> Search<'a> {
             (None, Some(port), _) if self.add_endpoints(&port.endpoints, hostname.as_deref()) => {
                 self.resolved.name_is_known |= names_one_host;
                 Ok(())
+            }
+            (None, Some(port), _) if let Some(stale) = port.stale_endpoint(hostname.as_deref()) => {
+                self.resolved.name_is_known |= names_one_host;
+                Err(NoEndpoint::AddressReused(stale.problem()))
             }
             (None, Some(_), _) => Err(match hostname {
                 Some(hostname) => NoEndpoint::NoHostname { service: key.into(), hostname: hostname.into() },

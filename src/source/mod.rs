@@ -61,7 +61,7 @@ impl Sources {
         match &self.consul {
             Some(_) if self.consul_settings.url.is_none() && consul_services.is_empty() => {
                 self.consul = None;
-                self.catalog.routing.endpoints.consul.pin().clear();
+                self.catalog.routing.endpoints.forget_consul();
             }
             Some(consul) => consul.follow(consul_services.into_iter().cloned().collect()),
             None => {}

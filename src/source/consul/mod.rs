@@ -227,7 +227,7 @@ impl Tracker {
         }
         followed.created = instances.iter().fold(followed.created, |oldest, instance| oldest.min(instance.created));
         let (endpoints, requested) = interpret(name, followed.created, &instances, self.tag_group.as_deref());
-        self.catalog.routing.endpoints.consul.pin().insert(name.to_lowercase().into(), endpoints);
+        self.catalog.routing.endpoints.set_consul_service(&name.to_lowercase(), Some(endpoints));
         followed.instances = Some(instances);
         std::mem::replace(&mut followed.requested, requested) != followed.requested
     }
@@ -244,7 +244,7 @@ impl Tracker {
             .map(|(name, _)| name)
             .collect();
         for (gone, _) in self.followed.extract_if(.., |name, _| !wanted.contains(name)) {
-            self.catalog.routing.endpoints.consul.pin().remove(gone.to_lowercase().as_str());
+            self.catalog.routing.endpoints.set_consul_service(&gone.to_lowercase(), None);
         }
         for name in wanted {
             self.followed.entry(name.clone()).or_insert_with(|| {

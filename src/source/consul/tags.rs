@@ -6,6 +6,7 @@ use crate::model::{
     host::HostPattern,
     parse,
     policy::{Key, PolicyOverrides},
+    problem::Problem,
     text::{list_items, quoted},
 };
 
@@ -18,7 +19,7 @@ const TRAEFIK_SERVICE: &str = "traefik.tcp.services.";
 pub struct TagRoutes {
     pub routes: Vec<(HostPattern, PolicyOverrides)>,
     /// The host concerned, if any, and what is wrong.
-    pub problems: Vec<(String, String)>,
+    pub problems: Vec<(String, Problem)>,
 }
 
 /// Tags as `key=value`, with keys in lower case.
@@ -49,7 +50,7 @@ pub fn read(raw: &[String], port: u16, group: &str) -> TagRoutes {
     let mut overrides = PolicyOverrides::default();
     for (name, value) in tags.under(OURS).filter(|(name, _)| !["host", "group"].contains(name)) {
         if let Err(why) = overrides.set_named(name, value, &["host", "group"]) {
-            tagged.problems.push((String::new(), format!("tag {OURS}{name}: {why}")));
+            tagged.problems.push((String::new(), bad_tag(why).about(format!("tag {OURS}{name}"))));
         }
     }
     for host in tags.under(OURS).filter(|(name, _)| *name == "host").flat_map(|(_, hosts)| list_items(hosts)) {
@@ -63,9 +64,13 @@ pub fn read(raw: &[String], port: u16, group: &str) -> TagRoutes {
     tagged
 }
 
+fn bad_tag(why: String) -> Problem {
+    Problem::new(why, "correct the tag")
+}
+
 impl TagRoutes {
-    fn add(&mut self, host: &str, overrides: Result<PolicyOverrides, String>) {
-        match overrides.and_then(|overrides| Ok((parse::host(host)?, overrides))) {
+    fn add(&mut self, host: &str, overrides: Result<PolicyOverrides, Problem>) {
+        match overrides.and_then(|overrides| Ok((parse::host(host).map_err(bad_tag)?, overrides))) {
             Ok(route) => self.routes.push(route),
             Err(why) => self.problems.push((host.into(), why)),
         }
@@ -73,7 +78,7 @@ impl TagRoutes {
 }
 
 /// `urlprefix-HOST/ proto=tcp+sni`. Fabio's own docs write `proto=tcp` for the same.
-fn fabio(tag: &str, has_allow: bool) -> Option<(String, Result<PolicyOverrides, String>)> {
+fn fabio(tag: &str, has_allow: bool) -> Option<(String, Result<PolicyOverrides, Problem>)> {
     let tag = tag.to_ascii_lowercase();
     let mut words = tag.split_whitespace();
     let host = words.next()?.strip_prefix(FABIO)?.split(['/', ':']).next().filter(|host| !host.is_empty())?;
@@ -81,18 +86,19 @@ fn fabio(tag: &str, has_allow: bool) -> Option<(String, Result<PolicyOverrides, 
     options.iter().find(|option| matches!(option, ("proto", "tcp" | "tcp+sni")))?;
     let mut overrides = PolicyOverrides::default();
     let followed = options.iter().try_for_each(|option| match option {
-        ("pxyproto", "true") => overrides.set(Key::SendProxyProtocol, "v1"),
-        ("allow", networks) => overrides.set(Key::Allow, &networks.replace("ip:", "")),
-        ("deny", _) if !has_allow => {
-            Err(format!("Fabio's `deny` on {} has no equivalent; add a tag snigate.allow=CIDRS", quoted(host)))
-        }
+        ("pxyproto", "true") => overrides.set(Key::SendProxyProtocol, "v1").map_err(bad_tag),
+        ("allow", networks) => overrides.set(Key::Allow, &networks.replace("ip:", "")).map_err(bad_tag),
+        ("deny", _) if !has_allow => Err(Problem::new(
+            format!("Fabio's `deny` on {} has no equivalent", quoted(host)),
+            "add a tag snigate.allow=CIDRS",
+        )),
         _ => Ok(()),
     });
     Some((host.into(), followed.map(|()| overrides)))
 }
 
 /// Routers with `tls.passthrough=true` and a rule of `HostSNI` matchers.
-fn traefik(tags: &Tags, port: u16, has_allow: bool) -> Vec<(String, Result<PolicyOverrides, String>)> {
+fn traefik(tags: &Tags, port: u16, has_allow: bool) -> Vec<(String, Result<PolicyOverrides, Problem>)> {
     let is = |key: &str, word: &str| tags.get(key).is_some_and(|value| value.eq_ignore_ascii_case(word));
     let of_service =
         |ending: &str| tags.under(TRAEFIK_SERVICE).find(|(key, _)| key.ends_with(ending)).map(|(_, value)| value);
@@ -104,18 +110,19 @@ fn traefik(tags: &Tags, port: u16, has_allow: bool) -> Vec<(String, Result<Polic
         }
         let mut overrides = PolicyOverrides::default();
         let followed = if tags.get(&format!("{TRAEFIK_ROUTER}{router}.middlewares")).is_some() && !has_allow {
-            Err(format!(
-                "Traefik router {} has middlewares, which may limit access; add a tag snigate.allow=CIDRS",
-                quoted(router)
+            Err(Problem::new(
+                format!("Traefik router {} has middlewares, which may limit access", quoted(router)),
+                "add a tag snigate.allow=CIDRS",
             ))
         } else if of_service(".loadbalancer.server.port").is_some_and(|other| other.parse() != Ok(port)) {
-            Err(format!(
-                "Traefik router {} dials another port than the registered one; register the service on that port",
-                quoted(router)
+            Err(Problem::new(
+                format!("Traefik router {} dials another port than the registered one", quoted(router)),
+                "register the service on that port",
             ))
         } else {
-            of_service(".proxyprotocol.version")
-                .map_or(Ok(()), |version| overrides.set(Key::SendProxyProtocol, &format!("v{version}")))
+            of_service(".proxyprotocol.version").map_or(Ok(()), |version| {
+                overrides.set(Key::SendProxyProtocol, &format!("v{version}")).map_err(bad_tag)
+            })
         };
         match sni_hosts(rule) {
             Some(hosts) => {
@@ -123,9 +130,9 @@ fn traefik(tags: &Tags, port: u16, has_allow: bool) -> Vec<(String, Result<Polic
             }
             None => routes.push((
                 String::new(),
-                Err(format!(
-                    "the Traefik rule {} is not only HostSNI(...) joined by ||; add a tag snigate.host=HOST",
-                    quoted(rule)
+                Err(Problem::new(
+                    format!("the Traefik rule {} is not only HostSNI(...) joined by ||", quoted(rule)),
+                    "add a tag snigate.host=HOST",
                 )),
             )),
         }

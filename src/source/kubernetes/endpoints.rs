@@ -42,24 +42,22 @@ pub fn slice_changed(
 }
 
 pub fn publish(cluster: &Cluster, endpoints: &EndpointStore, namespace: &str, name: &str) {
-    let (key, services) = (service_key(namespace, name), endpoints.services.pin());
+    let key = service_key(namespace, name);
     let Some(service) = cluster.services.get(namespace, name) else {
-        services.remove(&key);
+        endpoints.set_service(&key, None);
         return;
     };
     let names = cluster.slices_of.get(&key).into_iter().flatten();
     let slices: Vec<&EndpointSlice> =
         names.filter_map(|name| cluster.slices.get(namespace, name)).map(AsRef::as_ref).collect();
-    let joined = join(service, &slices);
-    if services.get(&key) != Some(&joined) {
-        services.insert(key, joined);
-    }
+    endpoints.set_service(&key, Some(join(service, &slices)));
 }
 
 fn join(service: &Service, slices: &[&EndpointSlice]) -> endpoints::Service {
     let port = |port: &ServicePort| endpoints::Port {
         name: port.name.as_str().into(),
         number: port.port,
+        stale: Vec::new(),
         endpoints: slices.iter().flat_map(|slice| endpoints_of(slice, &port.name)).collect(),
     };
     endpoints::Service {

@@ -12,7 +12,7 @@ use crate::{
     model::{request::Rejection, text::printable},
     source::kubernetes::{
         api::{Api, ApiError, Resource},
-        translate::{Notice, ResolvedEndpoint, Translation},
+        translate::{Located, Notice, Translation},
     },
 };
 
@@ -63,7 +63,7 @@ impl Events {
         api: &Api,
         name: &str,
         Notice { origin, reason, message }: &Notice,
-        (collection, uid): &ResolvedEndpoint<String>,
+        (collection, uid): &Located<String>,
     ) -> Result<(), ApiError> {
         let (events, now) = (EVENTS.at("v1", Some(&origin.namespace)), Time(Timestamp::now()));
         let message = printable(message);

@@ -5,6 +5,7 @@ use std::{collections::BTreeMap, sync::Arc};
 use super::{Translator, locate};
 use crate::{
     model::{
+        problem::Problem,
         request::{Backend, Origin, RouteRequest},
         target::{ServicePort, Target},
         text::quoted,
@@ -51,7 +52,7 @@ impl Translator<'_> {
                 self.reject(
                     &origin,
                     text,
-                    format!("the rule for {host} has no backend; add a path, or a defaultBackend"),
+                    Problem::new(format!("the rule for {host} has no backend"), "add a path, or a defaultBackend"),
                 );
                 continue;
             };
@@ -77,8 +78,8 @@ impl Translator<'_> {
             .port
             .number
             .map_or_else(|| ServicePort::Name(service.port.name.as_str().into()), ServicePort::Number);
-        if let Err(unmet) = self.check_backend(&origin.namespace, &service.name, &port) {
-            self.notice(origin, unmet.reason, unmet.message);
+        if let Err(bad) = self.check_backend(&origin.namespace, &service.name, &port) {
+            self.notice(origin, bad.reason, bad.problem.to_string());
         }
         Target::service(&origin.namespace, &service.name, port)
     }

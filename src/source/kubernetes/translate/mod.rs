@@ -29,6 +29,7 @@ use crate::{
     model::{
         host::HostPattern,
         policy::PolicyOverrides,
+        problem::Problem,
         request::{Cause, Origin, Rejection, RouteRequest, Source},
         target::ServicePort,
         text::{joined, quoted},
@@ -40,14 +41,14 @@ use crate::{
 pub struct Translation {
     pub notices: BTreeSet<Notice>,
     /// Where the object behind each origin is, and its UID.
-    pub objects: HashMap<Arc<Origin>, ResolvedEndpoint<String>>,
-    pub gateway_classes: Vec<ResolvedEndpoint<Arc<GatewayClass>>>,
-    pub gateways: Vec<ResolvedEndpoint<gateway::GatewayView>>,
-    pub routes: Vec<ResolvedEndpoint<tls_route::RouteView>>,
-    pub ingresses: Vec<ResolvedEndpoint<Arc<Ingress>>>,
+    pub objects: HashMap<Arc<Origin>, Located<String>>,
+    pub gateway_classes: Vec<Located<Arc<GatewayClass>>>,
+    pub gateways: Vec<Located<gateway::GatewayView>>,
+    pub routes: Vec<Located<tls_route::RouteView>>,
+    pub ingresses: Vec<Located<Arc<Ingress>>>,
 }
 
-pub type ResolvedEndpoint<T> = (Collection, T);
+pub type Located<T> = (Collection, T);
 
 /// Something that is wrong with an object, and the fix. It becomes an Event.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -80,7 +81,7 @@ pub fn translate(cluster: &Cluster, settings: &Settings, config: &Config) -> (Re
         settings,
         config,
         tls_ports,
-        no_rules: Arc::default(),
+        no_overrides: Arc::default(),
         requests: Requested::default(),
         out: Translation::default(),
     };
@@ -107,12 +108,12 @@ struct Translator<'a> {
     config: &'a Config,
     /// The public ports of the listeners that read a hello.
     tls_ports: BTreeSet<u16>,
-    no_rules: Arc<PolicyOverrides>,
+    no_overrides: Arc<PolicyOverrides>,
     requests: Requested,
     out: Translation,
 }
 
-fn locate<K: Kind, T>(store: &Store<K>, object: &K, value: T) -> ResolvedEndpoint<T> {
+fn locate<K: Kind, T>(store: &Store<K>, object: &K, value: T) -> Located<T> {
     (K::RESOURCE.at(store.version, Some(&object.meta().namespace)), value)
 }
 
@@ -142,17 +143,19 @@ impl Translator<'_> {
         self.requests.requests.push(Arc::new(request));
     }
 
-    fn reject(&mut self, origin: &Arc<Origin>, host: &str, why: String) {
+    fn reject(&mut self, origin: &Arc<Origin>, host: &str, problem: Problem) {
         self.requests.invalid.push(Rejection {
             origin: origin.clone(),
             host: host.into(),
             port: None,
-            cause: Cause::Invalid(why),
+            cause: Cause::Invalid(problem),
         });
     }
 
     fn host(&mut self, origin: &Arc<Origin>, text: &str) -> Option<HostPattern> {
-        crate::model::parse::host(text).map_err(|why| self.reject(origin, text, why)).ok()
+        crate::model::parse::host(text)
+            .map_err(|why| self.reject(origin, text, Problem::new(why, "correct the host")))
+            .ok()
     }
 
     /// The policy in some annotations, over that of `parent`. `own_names` are not policy keys.
@@ -169,32 +172,39 @@ impl Translator<'_> {
                 self.notice(origin, "InvalidAnnotation", format!("annotation {ANNOTATION_PREFIX}{name}: {why}"));
             }
         }
-        let parent = parent.unwrap_or(&self.no_rules);
-        if overrides == *self.no_rules { parent.clone() } else { Arc::new(overrides.or(parent)) }
+        let parent = parent.unwrap_or(&self.no_overrides);
+        if overrides == *self.no_overrides { parent.clone() } else { Arc::new(overrides.or(parent)) }
     }
 
-    /// Whether a Service can be a backend, with the Gateway API's reasons.
-    fn check_backend(&self, namespace: &str, name: &str, port: &ServicePort) -> Result<(), FalseCondition> {
+    /// Whether a Service can be a backend.
+    fn check_backend(&self, namespace: &str, name: &str, port: &ServicePort) -> Result<(), BadBackend> {
+        let bad = |reason, cause: &str, fix: String| {
+            Err(BadBackend { reason, problem: Problem::new(format!("Service {namespace}/{name} {cause}"), fix) })
+        };
         let Some(service) = self.cluster.services.get(namespace, name) else {
-            return unmet(
-                "BackendNotFound",
-                format!("Service {namespace}/{name} does not exist; create it, or correct the name"),
-            );
+            return bad("BackendNotFound", "does not exist", "create it, or correct the name".into());
         };
         if service.external_name().is_some() {
-            let why = format!(
-                "Service {namespace}/{name} is an ExternalName, which only a route in the gateway's config file may use"
-            );
-            return unmet("InvalidKind", why);
+            let cause = "is an ExternalName, which only a route in the gateway's config file may use";
+            return bad("InvalidKind", cause, "use a Service that has endpoints".into());
         }
         if service.tcp_port(port).is_none() {
-            let (port, available) = (quoted(&port.to_string()), port_numbers(service));
-            return unmet(
-                "BackendNotFound",
-                format!("Service {namespace}/{name} has no TCP port {port}; use one of [{available}]"),
-            );
+            let cause = format!("has no TCP port {}", quoted(&port.to_string()));
+            return bad("BackendNotFound", &cause, format!("use one of [{}]", port_numbers(service)));
         }
         Ok(())
+    }
+}
+
+/// Why a Service cannot be a backend, with the Gateway API's reason.
+struct BadBackend {
+    reason: &'static str,
+    problem: Problem,
+}
+
+impl From<BadBackend> for FalseCondition {
+    fn from(BadBackend { reason, problem }: BadBackend) -> Self {
+        Self { reason, message: problem.to_string() }
     }
 }
 

@@ -3,6 +3,7 @@
 use super::{Translator, port_numbers};
 use crate::{
     model::{
+        problem::Problem,
         request::{Backend, RouteRequest},
         target::{ServicePort, Target},
         text::list_items,
@@ -28,15 +29,19 @@ impl Translator<'_> {
         let overrides = self.overrides(&origin, meta.settings(), &["host", "port", "group"], None);
         let port = chosen_port(service).and_then(|port| match self.check_backend(&meta.namespace, &meta.name, &port) {
             Ok(()) => Ok(port),
-            Err(unmet) => Err(unmet.message),
+            Err(bad) => Err(bad.problem),
         });
         if list_items(hosts).next().is_none() {
-            self.reject(&origin, "", "the annotation snigate.io/host is empty; list the Service's hosts in it".into());
+            self.reject(
+                &origin,
+                "",
+                Problem::new("the annotation snigate.io/host is empty", "list the Service's hosts in it"),
+            );
         }
         for text in list_items(hosts) {
             let Some(host) = self.host(&origin, text) else { continue };
-            if let Err(why) = &port {
-                self.reject(&origin, &host.to_string(), format!("{host} is not served: {why}"));
+            if let Err(problem) = &port {
+                self.reject(&origin, &host.to_string(), problem.clone().about(format!("{host} is not served")));
             }
             // It keeps the name even so, or a mistake would hand its clients to another team.
             let target = port.clone().ok().and_then(|port| Target::service(&meta.namespace, &meta.name, port));
@@ -45,15 +50,16 @@ impl Translator<'_> {
     }
 }
 
-fn chosen_port(service: &Service) -> Result<ServicePort, String> {
+fn chosen_port(service: &Service) -> Result<ServicePort, Problem> {
     match (service.metadata.setting("port"), &service.tcp_ports().collect::<Vec<_>>()[..]) {
         (Some(text), _) => {
             Ok(text.parse().map_or_else(|_| ServicePort::Name(text.to_ascii_lowercase().into()), ServicePort::Number))
         }
         (None, [only]) => Ok(ServicePort::Number(only.port)),
-        (None, []) => Err("the Service has no TCP port; add one".into()),
-        (None, _) => {
-            Err(format!("the Service has several ports; set snigate.io/port to one of [{}]", port_numbers(service)))
-        }
+        (None, []) => Err(Problem::new("the Service has no TCP port", "add one")),
+        (None, _) => Err(Problem::new(
+            "the Service has several ports",
+            format!("set snigate.io/port to one of [{}]", port_numbers(service)),
+        )),
     }
 }

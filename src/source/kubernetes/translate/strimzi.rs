@@ -12,6 +12,7 @@ use crate::{
     model::{
         host::HostPattern,
         policy::PolicyOverrides,
+        problem::Problem,
         request::{Backend, Origin, Role, RouteRequest},
         target::{ServicePort, Target},
         text::{joined, list_items, quoted},
@@ -216,9 +217,11 @@ impl<'a> Translator<'a> {
                     ..RouteRequest::new(host, backends, exposed.overrides.clone(), exposed.origin.clone())
                 });
             }
-            Some(host) => {
-                self.reject(exposed.origin, name, format!("{host} is not one name; give each broker an exact one"))
-            }
+            Some(host) => self.reject(
+                exposed.origin,
+                name,
+                Problem::new(format!("{host} is not one name"), "give each broker an exact one"),
+            ),
             None => {}
         }
     }

@@ -221,7 +221,7 @@ impl Translator<'_> {
             let port = self.check_reference(&route.metadata.namespace, namespace, reference);
             // A Service that is missing stays the target, so that it works the moment it exists.
             let target = port.clone().ok().and_then(|port| Target::service(namespace, &reference.name, port));
-            resolved = resolved.and(port.and_then(|port| self.check_backend(namespace, &reference.name, &port)));
+            resolved = resolved.and(port.and_then(|port| Ok(self.check_backend(namespace, &reference.name, &port)?)));
             backends.push(Backend { weight: reference.weight.unwrap_or(1), ..Backend::of(target) });
         }
         if backends.is_empty() {
