@@ -38,6 +38,8 @@ pub struct Config {
     pub listeners: Vec<Listener>,
     /// `None` is `auto`.
     pub max_connections: Option<u32>,
+    /// In bytes. `None` is `auto`.
+    pub socket_memory: Option<u64>,
     pub hello_timeout: Duration,
     pub drain: Drain,
     /// The `claims` key: who may serve which names.
@@ -57,6 +59,7 @@ impl Default for Config {
         Self {
             listeners: vec![Listener::on((Ipv6Addr::UNSPECIFIED, 9443).into())],
             max_connections: None,
+            socket_memory: None,
             hello_timeout: Duration::from_secs(5),
             drain: Drain { delay: Duration::ZERO, over: Duration::from_secs(30) },
             owners: Vec::new(),

@@ -13,7 +13,7 @@ use crate::model::{
     listener::{Listener, ProxyProtocol},
     ownership::Ownership,
     parse::{self, Parsed},
-    policy::{KEYS, Key, PolicyOverrides},
+    policy::{KEYS, PolicyOverrides},
     request::{Backend, Origin, RouteRequest, ZonedTarget},
     text::{list_items, quoted},
 };
@@ -25,7 +25,9 @@ pub fn config(root: &Node, file_name: &str) -> Result<Config, Fault> {
         config.listeners = Some(listeners(field)?).filter(|list| !list.is_empty()).unwrap_or(config.listeners);
     }
     if let Some(field) = top.get("limits") {
-        let limits = field.section(&["maxConnections", "helloTimeout"])?;
+        let limits = field.section(&["maxConnections", "helloTimeout", "socketMemory"])?;
+        let size_or_auto = |text| parse::unless_word("auto", text, socket_memory);
+        config.socket_memory = limits.optional("socketMemory", size_or_auto)?.flatten();
         let count_or_auto = |text| parse::unless_word("auto", text, parse::count);
         config.max_connections = limits.optional("maxConnections", count_or_auto)?.flatten();
         config.hello_timeout = limits.optional("helloTimeout", parse::timeout)?.unwrap_or(config.hello_timeout);
@@ -45,6 +47,14 @@ pub fn config(root: &Node, file_name: &str) -> Result<Config, Fault> {
         config.routes = routes(field, file_name)?;
     }
     Ok(config)
+}
+
+fn socket_memory(text: &str) -> Parsed<u64> {
+    let bytes = parse::size(text)?;
+    if bytes < 4 << 20 {
+        return Err(format!("{} leaves no room for traffic; use 4MiB or more", quoted(text)));
+    }
+    Ok(bytes)
 }
 
 fn listeners(field: &Field) -> Result<Vec<Listener>, Fault> {
@@ -115,7 +125,7 @@ fn overrides(section: &Section) -> Result<PolicyOverrides, Fault> {
     let mut overrides = PolicyOverrides::default();
     for (key, name, _) in KEYS {
         match section.get(name) {
-            Some(field) if key == Key::Allow => overrides.set_allow(networks(field)?),
+            Some(field) if key.takes_networks() => overrides.set_networks(key, networks(field)?),
             Some(field) => field.parse(|text| overrides.set(key, text))?,
             None => {}
         }

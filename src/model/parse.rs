@@ -7,6 +7,7 @@ use std::{
     time::Duration,
 };
 
+use bytesize::ByteSize;
 use ipnet::IpNet;
 
 use super::{
@@ -40,6 +41,14 @@ pub fn timeout(text: &str) -> Parsed<Duration> {
 pub fn count(text: &str) -> Parsed<u32> {
     let count = text.trim().parse().ok().filter(|count| *count > 0);
     count.ok_or_else(|| format!("{} is not a whole number from 1 to {}", quoted(text), u32::MAX))
+}
+
+/// In bytes.
+pub fn size(text: &str) -> Parsed<u64> {
+    match text.trim().parse::<ByteSize>() {
+        Ok(size) => Ok(size.as_u64()),
+        Err(_) => Err(format!("{} is not a size; write a number and a unit, as in 256MiB or 2GiB", quoted(text))),
+    }
 }
 
 pub fn port(text: &str) -> Parsed<u16> {

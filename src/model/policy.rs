@@ -2,12 +2,15 @@
 
 use std::{net::IpAddr, sync::Arc, time::Duration};
 
-use ipnet::IpNet;
+use ipnet::{IpNet, Ipv4Net, Ipv6Net};
 
 use super::{
     parse::{self, Parsed},
-    text::{list_items, nearest, quoted},
+    text::{joined, list_items, nearest, quoted},
 };
+
+/// KRaft fences a silent broker after 9 s, so by this time its partitions have new leaders.
+pub const DEAD_BACKEND_TIMEOUT: Duration = Duration::from_secs(10);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Balance {
@@ -40,8 +43,11 @@ const VERSIONS: [(&str, Option<ProxyVersion>); 3] =
 pub enum Key {
     MaxConnections,
     MaxConnectionsPerClient,
+    MaxConnectionRatePerClient,
     Allow,
+    Deny,
     ConnectTimeout,
+    DeadBackendTimeout,
     IdleTimeout,
     HalfCloseTimeout,
     Balance,
@@ -49,12 +55,21 @@ pub enum Key {
     SendProxyProtocol,
 }
 
+impl Key {
+    pub fn takes_networks(self) -> bool {
+        matches!(self, Self::Allow | Self::Deny)
+    }
+}
+
 /// Each key, as the file spells it and as annotations and tags do.
-pub const KEYS: [(Key, &str, &str); 9] = [
+pub const KEYS: [(Key, &str, &str); 12] = [
     (Key::MaxConnections, "maxConnections", "max-connections"),
     (Key::MaxConnectionsPerClient, "maxConnectionsPerClient", "max-connections-per-client"),
+    (Key::MaxConnectionRatePerClient, "maxConnectionRatePerClient", "max-connection-rate-per-client"),
     (Key::Allow, "allow", "allow"),
+    (Key::Deny, "deny", "deny"),
     (Key::ConnectTimeout, "connectTimeout", "connect-timeout"),
+    (Key::DeadBackendTimeout, "deadBackendTimeout", "dead-backend-timeout"),
     (Key::IdleTimeout, "idleTimeout", "idle-timeout"),
     (Key::HalfCloseTimeout, "halfCloseTimeout", "half-close-timeout"),
     (Key::Balance, "balance", "balance"),
@@ -67,8 +82,11 @@ pub const KEYS: [(Key, &str, &str); 9] = [
 pub struct PolicyOverrides {
     max_connections: Option<Option<u32>>,
     max_connections_per_client: Option<Option<u32>>,
+    max_connection_rate_per_client: Option<Option<u32>>,
     allow: Option<Arc<[IpNet]>>,
+    deny: Vec<IpNet>,
     connect_timeout: Option<Duration>,
+    dead_backend_timeout: Option<Option<Duration>>,
     idle_timeout: Option<Option<Duration>>,
     half_close_timeout: Option<Duration>,
     balance: Option<Balance>,
@@ -81,9 +99,15 @@ pub struct PolicyOverrides {
 pub struct Policy {
     pub max_connections: Option<u32>,
     pub max_connections_per_client: Option<u32>,
+    /// New connections a second, with as many in a burst.
+    pub max_connection_rate_per_client: Option<u32>,
     /// A client must be in every one of these lists.
     pub allow: Vec<Arc<[IpNet]>>,
+    /// It beats `allow`.
+    pub deny: Vec<IpNet>,
     pub connect_timeout: Duration,
+    /// How long a backend may leave our packets unanswered.
+    pub dead_backend_timeout: Option<Duration>,
     pub idle_timeout: Option<Duration>,
     pub half_close_timeout: Duration,
     pub balance: Balance,
@@ -91,17 +115,46 @@ pub struct Policy {
     pub send_proxy_protocol: Option<ProxyVersion>,
 }
 
+/// TCP itself waits 200 ms and more before it sends anything again, so a shorter silence proves nothing.
+fn dead_backend_timeout(text: &str) -> Parsed<Duration> {
+    let timeout = parse::duration(text)?;
+    if timeout < Duration::from_secs(1) {
+        return Err(format!("{} would take one lost packet for a dead backend; use 1s or more", quoted(text)));
+    }
+    Ok(timeout)
+}
+
+fn add_networks(list: &mut Vec<IpNet>, more: &[IpNet]) {
+    list.extend_from_slice(more);
+    list.sort_unstable();
+    list.dedup();
+}
+
 impl PolicyOverrides {
-    /// A value that does not parse leaves its key unset, but a broken `allow` lets nobody in.
+    /// A value that does not parse leaves its key unset, but a broken `allow` or `deny` lets nobody in.
     pub fn set(&mut self, key: Key, text: &str) -> Parsed<()> {
         match key {
             Key::MaxConnections => self.max_connections = Some(parse::unless_word("none", text, parse::count)?),
             Key::MaxConnectionsPerClient => {
                 self.max_connections_per_client = Some(parse::unless_word("none", text, parse::count)?);
             }
-            Key::Allow => {
-                self.allow = Some(Arc::default());
-                self.allow = Some(list_items(text).map(parse::network).collect::<Parsed<_>>()?);
+            Key::MaxConnectionRatePerClient => {
+                self.max_connection_rate_per_client = Some(parse::unless_word("none", text, parse::count)?);
+            }
+            Key::Allow | Key::Deny => match list_items(text).map(parse::network).collect() {
+                Ok(networks) => self.set_networks(key, networks),
+                Err(error) => {
+                    match key {
+                        Key::Deny => {
+                            self.set_networks(key, vec![IpNet::V4(Ipv4Net::default()), IpNet::V6(Ipv6Net::default())])
+                        }
+                        _ => self.set_networks(key, Vec::new()),
+                    }
+                    return Err(error);
+                }
+            },
+            Key::DeadBackendTimeout => {
+                self.dead_backend_timeout = Some(parse::unless_word("none", text, dead_backend_timeout)?);
             }
             Key::ConnectTimeout => self.connect_timeout = Some(parse::timeout(text)?),
             Key::IdleTimeout => self.idle_timeout = Some(parse::unless_word("none", text, parse::timeout)?),
@@ -113,8 +166,13 @@ impl PolicyOverrides {
         Ok(())
     }
 
-    pub fn set_allow(&mut self, networks: Vec<IpNet>) {
-        self.allow = Some(networks.into());
+    /// For a key that [takes networks](Key::takes_networks).
+    pub fn set_networks(&mut self, key: Key, networks: Vec<IpNet>) {
+        if key == Key::Deny {
+            add_networks(&mut self.deny, &networks);
+        } else {
+            self.allow = Some(networks.into());
+        }
     }
 
     /// Sets a key from an annotation or a tag. `other_names` are the rest of that place's names.
@@ -127,13 +185,20 @@ impl PolicyOverrides {
                 nearest(name, known).unwrap_or_default()
             ));
         };
-        let effect = if key == Key::Allow { "nobody is let in until it is fixed" } else { "it is ignored" };
+        let effect = if key.takes_networks() { "nobody is let in until it is fixed" } else { "it is ignored" };
         self.set(key, text).map_err(|error| format!("{error}; {effect}"))
     }
 
-    /// Our own keys, and for the others those of `parent`.
+    /// Our own keys, and for the others those of `parent`. The two `deny` lists add up.
     pub fn or(&self, parent: &Self) -> Self {
+        let mut deny = self.deny.clone();
+        add_networks(&mut deny, &parent.deny);
         Self {
+            deny,
+            max_connection_rate_per_client: self
+                .max_connection_rate_per_client
+                .or(parent.max_connection_rate_per_client),
+            dead_backend_timeout: self.dead_backend_timeout.or(parent.dead_backend_timeout),
             max_connections: self.max_connections.or(parent.max_connections),
             max_connections_per_client: self.max_connections_per_client.or(parent.max_connections_per_client),
             allow: self.allow.clone().or_else(|| parent.allow.clone()),
@@ -153,7 +218,10 @@ impl PolicyOverrides {
         Policy {
             max_connections: overrides.max_connections.flatten(),
             max_connections_per_client: overrides.max_connections_per_client.flatten(),
+            max_connection_rate_per_client: overrides.max_connection_rate_per_client.flatten(),
             allow: overrides.allow.into_iter().collect(),
+            deny: overrides.deny,
+            dead_backend_timeout: overrides.dead_backend_timeout.unwrap_or(Some(DEAD_BACKEND_TIMEOUT)),
             connect_timeout: overrides.connect_timeout.unwrap_or(Duration::from_secs(3)),
             idle_timeout: overrides.idle_timeout.flatten(),
             half_close_timeout: overrides.half_close_timeout.unwrap_or(Duration::from_secs(300)),
@@ -177,16 +245,24 @@ impl PolicyOverrides {
 }
 
 impl Policy {
-    /// Adds the `allow` of `rules`, and takes each of its caps that is lower.
+    /// Adds the `allow` and the `deny` of `rules`, and takes each of its caps that is lower.
     pub fn narrow(&mut self, overrides: &PolicyOverrides) {
         let lower = |own: Option<u32>, other: Option<Option<u32>>| own.into_iter().chain(other.flatten()).min();
         self.max_connections = lower(self.max_connections, overrides.max_connections);
         self.max_connections_per_client = lower(self.max_connections_per_client, overrides.max_connections_per_client);
+        self.max_connection_rate_per_client =
+            lower(self.max_connection_rate_per_client, overrides.max_connection_rate_per_client);
+        add_networks(&mut self.deny, &overrides.deny);
         self.allow.extend(overrides.allow.clone().filter(|networks| !self.allow.contains(networks)));
     }
 
     pub fn allows(&self, client: IpAddr) -> bool {
-        self.allow.iter().all(|networks| networks.iter().any(|network| network.contains(&client)))
+        !self.denies(client)
+            && self.allow.iter().all(|networks| networks.iter().any(|network| network.contains(&client)))
+    }
+
+    pub fn denies(&self, client: IpAddr) -> bool {
+        self.deny.iter().any(|network| network.contains(&client))
     }
 
     /// Each key that has a value, as the file would spell it.
@@ -195,11 +271,15 @@ impl Policy {
             words.iter().find(|(_, known)| *known == value).map(|(word, _)| (*word).to_owned())
         }
         let time = |duration| humantime::format_duration(duration).to_string();
-        let lists = self.allow.iter().map(|networks| format!("[{}]", crate::model::text::joined(networks.iter())));
+        let lists = self.allow.iter().map(|networks| format!("[{}]", joined(networks.iter())));
         let value = |key| match key {
             Key::MaxConnections => self.max_connections.map(|cap| cap.to_string()),
             Key::MaxConnectionsPerClient => self.max_connections_per_client.map(|cap| cap.to_string()),
             Key::Allow => lists.clone().reduce(|own, default| format!("{own} within {default}")),
+            Key::MaxConnectionRatePerClient => self.max_connection_rate_per_client.map(|rate| rate.to_string()),
+            Key::Deny if self.deny.is_empty() => None,
+            Key::Deny => Some(format!("[{}]", joined(&self.deny))),
+            Key::DeadBackendTimeout => Some(self.dead_backend_timeout.map_or("none".into(), time)),
             Key::ConnectTimeout => Some(time(self.connect_timeout)),
             Key::IdleTimeout => self.idle_timeout.map(time),
             Key::HalfCloseTimeout => Some(time(self.half_close_timeout)),
@@ -246,6 +326,22 @@ mod tests {
     fn an_allow_that_does_not_parse_lets_nobody_in() {
         let policy = overrides(&[("allow", "10.0.0.0/8, oops")]).narrowing(&PolicyOverrides::default());
         assert!(!policy.allows("10.0.0.1".parse().unwrap()));
+    }
+
+    #[test]
+    fn deny_beats_allow_and_no_level_takes_from_it() {
+        let defaults = overrides(&[("deny", "10.1.0.0/16")]);
+        let own = overrides(&[("allow", "10.0.0.0/8"), ("deny", "10.2.0.1")]);
+        for policy in [own.overriding(&defaults), own.narrowing(&defaults)] {
+            let allowed = ["10.1.0.1", "10.2.0.1", "10.2.0.2"].map(|ip| policy.allows(ip.parse().unwrap()));
+            assert_eq!(allowed, [false, false, true]);
+        }
+    }
+
+    #[test]
+    fn a_deny_that_does_not_parse_lets_nobody_in() {
+        let policy = overrides(&[("deny", "oops")]).narrowing(&PolicyOverrides::default());
+        assert_eq!(["10.0.0.1", "fd00::1"].map(|ip| policy.allows(ip.parse().unwrap())), [false, false]);
     }
 
     #[test]
