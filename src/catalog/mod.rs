@@ -1,18 +1,33 @@
 //! Merges the requests of every source, and publishes them as one table.
 //!
+//! Every rule about who serves a name is here, and `settle` applies them in this order:
+//!
+//! 1. `ownership`: `claims` keeps names for their owners.
+//! 2. `precedence`: of TLSRoutes that one listener narrows to the same host, the more specific hostname wins.
+//! 3. `contest`: a Kafka's host template keeps its names from younger Kafkas, and the first request for a host has it.
+//! 4. `agreement`: a later request for the same backends is no conflict, and narrows the policy.
+//! 5. `precedence`: hosts that only overlap are ranked.
+//!
 //! A source that fails simply stops calling, so its last requests stay in force. Publishing affects
 //! new connections only.
 
+mod agreement;
+mod contest;
+mod ownership;
+mod precedence;
 mod settle;
 #[cfg(test)]
 mod tests;
 
 use std::{collections::BTreeMap, sync::Arc};
 
+use arc_swap::ArcSwap;
+use foldhash::HashSet;
 use parking_lot::Mutex;
 use tokio::sync::watch;
 use tracing::{error, warn};
 
+use self::settle::{Settled, settle};
 use crate::{
     config::Config,
     model::{
@@ -35,39 +50,51 @@ pub struct Requested {
 #[derive(Debug)]
 pub struct Catalog {
     pub routing: Arc<Routing>,
-    config: watch::Sender<Arc<Config>>,
+    config: ArcSwap<Config>,
     sources: Mutex<BTreeMap<Source, Requested>>,
+    /// The Services whose port names the present table depends on.
+    consulted: Mutex<HashSet<Box<str>>>,
+    published: watch::Sender<()>,
     /// Holding the table before this one keeps a worker from being the one to free it.
     retired: Mutex<Arc<Table>>,
 }
 
 impl Catalog {
     pub fn new(routing: Arc<Routing>, config: Arc<Config>) -> Self {
-        let catalog =
-            Self { routing, config: watch::Sender::new(config), sources: Mutex::default(), retired: Mutex::default() };
+        let (sources, consulted, published, retired) = Default::default();
+        let catalog = Self { routing, config: ArcSwap::new(config), sources, consulted, published, retired };
         catalog.publish();
         catalog
     }
 
     pub fn config(&self) -> Arc<Config> {
-        self.config.borrow().clone()
+        self.config.load_full()
     }
 
     /// Changes whenever a new table is published.
-    pub fn changes(&self) -> watch::Receiver<Arc<Config>> {
-        self.config.subscribe()
+    pub fn changes(&self) -> watch::Receiver<()> {
+        self.published.subscribe()
     }
 
     pub fn set_config(&self, config: Arc<Config>) {
-        self.config.send_replace(config);
+        self.config.store(config);
         self.publish();
     }
 
-    pub fn set_requests(&self, source: Source, requests: Requested) {
+    pub fn set_requests(&self, source: Source, requested: Requested) {
         let mut sources = self.sources.lock();
-        if sources.get(&source) != Some(&requests) {
-            sources.insert(source, requests);
+        if sources.get(&source) != Some(&requested) {
+            sources.insert(source, requested);
             drop(sources);
+            self.publish();
+        }
+    }
+
+    /// Only a Service can tell whether a port's name and a number are the same backend, so a change of its ports can
+    /// begin or end a conflict. `key` is the Service's in the endpoint store, which must have the change already.
+    pub fn note_changed_ports(&self, key: &str) {
+        let is_consulted = self.consulted.lock().contains(key);
+        if is_consulted {
             self.publish();
         }
     }
@@ -79,38 +106,42 @@ impl Catalog {
 
     /// Says so loudly if routes will refuse everyone for want of our own zone, and returns whether it did.
     pub fn warn_of_missing_zone(&self) -> bool {
-        let table = self.routing.table.load();
-        let strict = table.routes().iter().find(|route| route.policy.zone == ZoneRule::Require);
-        let strict = strict.filter(|_| self.routing.zone.load().is_none());
-        if let Some(route) = strict {
-            error!(route = %route.request.host, "`zone: require` refuses every client: this gateway's zone is unknown; set --zone or NODE_NAME");
+        if self.routing.zone.load().is_some() {
+            return false;
         }
-        strict.is_some()
+        let table = self.routing.table.load();
+        let Some(route) = table.routes().iter().find(|route| route.policy.zone == ZoneRule::Require) else {
+            return false;
+        };
+        error!(
+            route = %route.request.host,
+            "`zone: require` refuses every client: this gateway's zone is unknown; set --zone or NODE_NAME"
+        );
+        true
     }
 
     fn publish(&self) {
         let (config, sources) = (self.config(), self.sources.lock());
         let requests = config.routes.iter().chain(sources.values().flat_map(|source| &source.requests));
-        let (routes, mut rejections) = settle::settle(requests.collect(), &config, &self.routing.endpoints);
+        let Settled { routes, mut rejections, consulted } =
+            settle(requests.collect(), &config, &self.routing.endpoints);
         rejections.extend(sources.values().flat_map(|source| &source.invalid).cloned());
         for &source in [Source::File].iter().chain(sources.keys()) {
             let served = routes.iter().filter(|route| route.request.origin.source == source).count();
-            metrics::set_routes(
-                source,
-                served,
-                rejections.iter().filter(|rejection| rejection.origin.source == source).count(),
-            );
+            let rejected = rejections.iter().filter(|rejection| rejection.origin.source == source).count();
+            metrics::set_routes(source, served, rejected);
         }
         let table = Arc::new(Table::new(routes, &config.public_ports(), &config.owners, rejections));
         let previous = self.routing.table.swap(table.clone());
         log_new_rejections(&previous, &table);
         *self.retired.lock() = previous;
-        self.config.send_modify(|_| {});
+        *self.consulted.lock() = consulted;
+        self.published.send_replace(());
     }
 }
 
 fn log_new_rejections(previous: &Table, table: &Table) {
-    let known: foldhash::HashSet<&Rejection> = previous.rejections.iter().collect();
+    let known: HashSet<&Rejection> = previous.rejections.iter().collect();
     for rejection in table.rejections.iter().filter(|rejection| !known.contains(rejection)) {
         warn!(object = printable(&rejection.origin.to_string()), "not served: {}", printable(&rejection.to_string()));
     }

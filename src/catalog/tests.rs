@@ -1,6 +1,6 @@
 use std::sync::Arc;
 
-use super::settle::settle;
+use super::settle::{Settled, settle};
 use crate::{
     config::{Config, Flags},
     model::{
@@ -25,7 +25,7 @@ fn table(file: &str, requests: Vec<RouteRequest>) -> Table {
     let flags = Flags { listen, ..Flags::default() };
     let config = Config::parse(file.as_bytes(), "f").unwrap().unwrap_or_default().with_flags(&flags).unwrap();
     let requests: Vec<_> = requests.into_iter().map(Arc::new).collect();
-    let (routes, rejections) =
+    let Settled { routes, rejections, .. } =
         settle(requests.iter().chain(&config.routes).collect(), &config, &EndpointStore::default());
     Table::new(routes, &[9443, 8443], &config.owners, rejections)
 }
@@ -63,7 +63,7 @@ fn nothing_takes_a_name_from_a_pattern_of_the_file() {
 }
 
 #[test]
-fn the_same_backend_twice_is_no_conflict_and_holds_on_all_its_ports() {
+fn the_same_backend_twice_is_no_conflict_and_applies_to_all_its_ports() {
     let on_one_port = RouteRequest { port: Some(8443), ..object("old", 1, "a.x", "o:1") };
     let table = table("", vec![on_one_port, object("new", 2, "a.x", "o:1")]);
     assert_eq!([8443, 9443].map(|port| server(&table, port, "a.x").unwrap().0), ["old", "new"]);
@@ -94,7 +94,7 @@ fn a_listener_that_loses_a_broker_serves_no_bootstrap_name() {
 }
 
 #[test]
-fn a_claim_that_agrees_on_the_backend_keeps_its_allow() {
+fn a_request_that_agrees_on_the_backend_keeps_its_allow() {
     let mut overrides = PolicyOverrides::default();
     overrides.set_named("allow", "10.0.0.0/8", &[]).unwrap();
     let table = table(
@@ -135,4 +135,48 @@ fn a_pattern_of_the_file_has_its_names_on_its_own_ports() {
     assert_eq!(served_by(&table(file, intruder()), "b1.x"), "");
     let file = "routes: [{host: 'b{id}.x', port: 8443, to: 'f:1'}]";
     assert_eq!(served_by(&table(file, intruder()), "b1.x"), "a");
+}
+
+fn allowing(network: &str, request: RouteRequest) -> RouteRequest {
+    let mut overrides = PolicyOverrides::default();
+    overrides.set_named("allow", network, &[]).unwrap();
+    RouteRequest { overrides: overrides.into(), ..request }
+}
+
+#[test]
+fn a_port_that_is_ceded_keeps_the_policy_of_its_holder_and_lends_it_to_no_other_port() {
+    let is_open = |table: &Table, port| {
+        let name = HostName::parse("b1.x").unwrap();
+        table.lookup(port, Some(&name)).unwrap().route.policy.allows("192.0.2.1".parse().unwrap())
+    };
+    let everywhere = object("new", 2, "b1.x", "o:1");
+    let on_one_port = allowing("10.0.0.0/8", RouteRequest { port: Some(8443), ..object("old", 1, "b1.x", "o:1") });
+    let file = "routes: [{host: 'b{id}.x', port: 8443, to: 'o:1', allow: [10.0.0.0/8]}]";
+    for table in [table("", vec![on_one_port, everywhere.clone()]), table(file, vec![everywhere])] {
+        assert_eq!([8443, 9443].map(|port| is_open(&table, port)), [false, true]);
+    }
+}
+
+#[test]
+fn overlapping_hosts_are_ranked_whatever_their_ages_and_ports() {
+    let best_last = ["*", "*.x", "*.a.x", "{name}.a.x", "b{id}.a.x", "b1.a.x"];
+    for count in 1..=best_last.len() {
+        let request = |(age, host): (i64, &&str)| RouteRequest {
+            port: (age % 2 == 0).then_some(9443),
+            ..object(host, age, host, "o:1")
+        };
+        let table = table("", (0..).zip(&best_last[..count]).map(request).collect());
+        assert_eq!(served_by(&table, "b1.a.x"), best_last[count - 1]);
+    }
+}
+
+#[test]
+fn the_table_says_why_claims_withholds_a_name_from_a_wildcard() {
+    let table = table("claims: {'*.kafka.x': [kafka]}", vec![object("other", 1, "*.x", "o:1")]);
+    let withheld = |name| table.withheld(&HostName::parse(name).unwrap()).map(|problem| problem.cause);
+    assert_eq!(
+        withheld("b1.kafka.x").unwrap(),
+        "*.x of Kafka other/x matches, but `claims` keeps *.kafka.x for [kafka]"
+    );
+    assert_eq!(withheld("b1.redis.x"), None);
 }

@@ -2,7 +2,12 @@
 
 use std::{fmt, sync::Arc};
 
-use super::{host::HostPattern, policy::PolicyOverrides, problem::Problem, target::Target};
+use super::{
+    host::{HostPattern, Specificity},
+    policy::PolicyOverrides,
+    problem::Problem,
+    target::Target,
+};
 
 /// In the order in which they win a conflict.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
@@ -89,16 +94,12 @@ impl RouteRequest {
         self.port.is_none_or(|only| only == port)
     }
 
-    pub fn shares_a_port_with(&self, other: &Self) -> bool {
-        other.port.is_none_or(|port| self.holds_on(port))
-    }
-
     pub fn targets(&self) -> impl Iterator<Item = &ZonedTarget> {
         self.backends.iter().flat_map(|backend| &backend.targets)
     }
 }
 
-/// Ties together the requests of one Kafka listener.
+/// Ties together the requests of one listener of a Kafka or a Gateway.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Role {
     Plain,
@@ -108,6 +109,13 @@ pub enum Role {
     /// Withheld if a broker of the listener loses its name.
     Bootstrap {
         listener: Arc<str>,
+    },
+    /// A TLSRoute's host on a Gateway's listener.
+    Attached {
+        /// As `NAMESPACE/GATEWAY/LISTENER`.
+        listener: Arc<str>,
+        /// Of the route's own hostname, before the listener narrowed it.
+        specificity: Specificity,
     },
 }
 

@@ -4,7 +4,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Match, Resolved, Route, Routing, Table};
+use super::{Resolved, Route, Routing, Table};
 use crate::{
     model::{
         host::{Captures, HostName, HostPattern, Template},
@@ -34,22 +34,17 @@ impl Routing {
         let now = Tick::now();
         table.routes().iter().flat_map(move |route| {
             let backends = &route.request.backends;
-            let varies = matches!(route.request.host, HostPattern::Pattern(_))
-                && (backends.is_empty()
-                    || route
-                        .request
-                        .targets()
-                        .flat_map(|member| member.target.templates())
-                        .any(|template| !template.is_literal()));
             let whole = Served {
                 route,
                 instance: None,
-                resolved: (!varies).then(|| self.resolve(&route.unmatched(), backends, now)),
+                resolved: (!depends_on_name(route)).then(|| self.resolve(&route.unmatched(), backends, now)),
             };
             let instances = self.instance_names(route).into_iter().filter_map(move |name| {
-                let is_ours = |found: &Match| std::ptr::eq(found.route, route);
-                let found = table.ports().find_map(|port| table.lookup(port, Some(&name)).filter(is_ours))?;
-                let resolved = Some(self.resolve(&found, backends, now)).filter(|resolved| resolved.name_is_known)?;
+                let found = table.lookup_in(route, &name)?;
+                let resolved = self.resolve(&found, backends, now);
+                if !resolved.name_is_known {
+                    return None;
+                }
                 Some(Served { route, instance: Some(name), resolved: Some(resolved) })
             });
             std::iter::once(whole).chain(instances)
@@ -64,8 +59,8 @@ impl Routing {
         };
         let mut add =
             |captures: Captures<'_>| names.extend(host.expand(captures).and_then(|name| HostName::parse(&name).ok()));
-        for member in route.request.targets().filter(|member| !member.target.templates().all(Template::is_literal)) {
-            match &member.target {
+        for zoned in route.request.targets().filter(|zoned| has_placeholder(&zoned.target)) {
+            match &zoned.target {
                 Target::Service(target) => self.each_service_match(target, &mut add),
                 Target::Consul { service, .. } => {
                     self.endpoints
@@ -96,4 +91,14 @@ impl Routing {
             }
         }
     }
+}
+
+/// Whether the route is a pattern that says nothing of its endpoints until a name is matched.
+fn depends_on_name(Route { request, .. }: &Route) -> bool {
+    matches!(request.host, HostPattern::Pattern(_))
+        && (request.backends.is_empty() || request.targets().any(|zoned| has_placeholder(&zoned.target)))
+}
+
+fn has_placeholder(target: &Target) -> bool {
+    !target.templates().all(Template::is_literal)
 }

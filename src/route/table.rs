@@ -1,27 +1,42 @@
 //! The immutable table of routes, asked by public port and name.
+//!
+//! It decides nothing. The catalog puts the routes in order and says where each applies; the first that applies wins.
 
 use std::{borrow::Cow, sync::Arc};
+
+use foldhash::HashMap;
 
 use crate::model::{
     host::{Captures, HostIndex, HostName, HostPattern},
     listener::Listener,
     ownership::Ownership,
     policy::Policy,
+    problem::Problem,
     request::{Rejection, RouteRequest, Source},
+    text::joined,
 };
 
 #[derive(Debug)]
 pub struct Route {
     pub request: Arc<RouteRequest>,
     pub policy: Arc<Policy>,
+    /// The public ports on which another route serves the same host, from the same backends.
+    pub ceded_ports: Box<[u16]>,
+    /// The entries of `claims` whose names it may serve, by their places in the list, ascending.
+    pub claims: Arc<[usize]>,
 }
 
+/// Its size grows with the routes, and not with the listeners.
 #[derive(Debug, Default)]
 pub struct Table {
     routes: Vec<Route>,
-    /// For each public port, the place in `routes` of each host.
-    ports: Vec<(u16, HostIndex<u32>)>,
-    owners: HostIndex<Ownership>,
+    /// The place in `routes` of each host that applies to every port.
+    on_every_port: HostIndex<u32>,
+    /// The same, for the hosts that apply to one port.
+    on_one_port: HashMap<u16, HostIndex<u32>>,
+    /// A public port that no route names, if there is one. All such ports have the same routes.
+    ordinary_port: Option<u16>,
+    claims: HostIndex<(usize, Ownership)>,
     pub rejections: Vec<Rejection>,
 }
 
@@ -34,61 +49,83 @@ pub struct Match<'a> {
 }
 
 impl Table {
-    /// No two `routes` may have the same host on the same port.
-    pub fn new(routes: Vec<Route>, ports: &[u16], ownerships: &[Ownership], rejections: Vec<Rejection>) -> Self {
-        let index_for = |&port: &u16| {
-            let mut index = HostIndex::default();
-            for (place, route) in (0..).zip(&routes).filter(|(_, route)| route.request.holds_on(port)) {
-                index.insert(&route.request.host, place);
-            }
-            (port, index)
-        };
-        let ports = ports.iter().map(index_for).collect();
-        let mut owners = HostIndex::default();
-        for ownership in ownerships {
-            owners.insert(&ownership.host, ownership.clone());
+    /// `routes` come in order of precedence, and no two have the same host and `port`.
+    pub fn new(routes: Vec<Route>, ports: &[u16], claims: &[Ownership], rejections: Vec<Rejection>) -> Self {
+        let mut table = Self { rejections, ..Self::default() };
+        for (place, Route { request, .. }) in (0..).zip(&routes) {
+            let index = match request.port {
+                Some(port) => table.on_one_port.entry(port).or_default(),
+                None => &mut table.on_every_port,
+            };
+            index.insert(&request.host, place);
         }
-        Self { routes, ports, owners, rejections }
+        for (place, claim) in claims.iter().enumerate() {
+            table.claims.insert(&claim.host, (place, claim.clone()));
+        }
+        table.ordinary_port = ports.iter().copied().find(|port| !table.on_one_port.contains_key(port));
+        Self { routes, ..table }
     }
 
     pub fn routes(&self) -> &[Route] {
         &self.routes
     }
 
-    pub fn ports(&self) -> impl Iterator<Item = u16> {
-        self.ports.iter().map(|(port, _)| *port)
-    }
-
-    /// The entry of `claims` that decides who may serve this name.
-    pub fn ownership(&self, name: Option<&HostName>) -> Option<&Ownership> {
-        name.map_or(self.owners.any(), |name| self.owners.best(name))
-    }
-
     /// `*` stands for TLS clients alone, so a plain listener never falls to it.
     pub fn lookup_on<'a>(&'a self, listener: &Listener, name: Option<&'a HostName>) -> Option<Match<'a>> {
-        self.lookup(listener.public_port, name)
-            .filter(|found| listener.host.is_none() || found.route.request.host != HostPattern::Any)
+        let found = self.lookup(listener.public_port, name)?;
+        let is_plain = listener.host.is_some();
+        if is_plain && found.route.request.host == HostPattern::Any { None } else { Some(found) }
     }
 
     pub fn lookup<'a>(&'a self, port: u16, name: Option<&'a HostName>) -> Option<Match<'a>> {
-        let (_, index) = self.ports.iter().find(|(public, _)| *public == port)?;
-        let ownership = self.ownership(name);
-        let usable = |place: &u32| {
+        let claim = self.claim_on(name);
+        let applies = |place: &u32| {
             let route = &self.routes[*place as usize];
-            let owned = ownership.is_none_or(|ownership| route.request.origin.is_among(&ownership.owners));
-            let excepted = name.is_some_and(|name| route.request.except.iter().any(|host| host.matches(name)));
-            (owned && !excepted).then_some(route)
+            !route.ceded_ports.contains(&port)
+                && claim.is_none_or(|(claim, _)| route.holds_claim(*claim))
+                && name.is_none_or(|name| !route.leaves_out(name))
         };
-        let route = match name {
-            None => index.any().and_then(usable)?,
-            Some(name) => (index.exact(name).and_then(usable))
-                // No pattern from elsewhere takes a name from a pattern of the file.
-                .or_else(|| index.patterns(name).filter_map(usable).min_by_key(|route| !route.is_from_file()))
-                .or_else(|| index.wildcards(name).find_map(usable))?,
-        };
+        let indexes = [Some(&self.on_every_port), self.on_one_port.get(&port)];
+        let first = indexes.into_iter().flatten().flat_map(|index| matching(index, name)).filter(applies).min()?;
+        let route = &self.routes[first as usize];
         let captures = name.and_then(|name| route.request.host.captures(name)).unwrap_or_default();
         Some(Match { route, name, captures })
     }
+
+    /// The match, if `route` is the one that serves `name` on some port.
+    pub fn lookup_in<'a>(&'a self, route: &Route, name: &'a HostName) -> Option<Match<'a>> {
+        let on_port = |port| self.lookup(port, Some(name)).filter(|found| std::ptr::eq(found.route, route));
+        match route.request.port {
+            Some(port) => on_port(port),
+            None => self.ordinary_port.into_iter().chain(self.on_one_port.keys().copied()).find_map(on_port),
+        }
+    }
+
+    /// Why a route that matches `name` does not serve it, if `claims` is the reason.
+    pub fn withheld(&self, name: &HostName) -> Option<Problem> {
+        let (place, claim) = self.claim_on(Some(name))?;
+        let Route { request, .. } =
+            self.routes.iter().find(|route| route.request.host.matches(name) && !route.holds_claim(*place))?;
+        let (host, origin, owners) = (&request.host, &request.origin, joined(&claim.owners));
+        Some(Problem::new(
+            format!("{host} of {origin} matches, but `claims` keeps {} for [{owners}]", claim.host),
+            format!("serve {name} from one of [{owners}], or extend `claims`"),
+        ))
+    }
+
+    /// The entry of `claims` that the name falls under, and its place in the list.
+    fn claim_on(&self, name: Option<&HostName>) -> Option<&(usize, Ownership)> {
+        match name {
+            Some(name) => self.claims.best(name),
+            None => self.claims.any(),
+        }
+    }
+}
+
+/// A client that sends no name matches `*` alone.
+fn matching<'a>(index: &'a HostIndex<u32>, name: Option<&'a HostName>) -> impl Iterator<Item = u32> {
+    let by_name = |name| index.exact(name).into_iter().chain(index.patterns(name)).chain(index.wildcards(name));
+    name.into_iter().flat_map(by_name).chain(index.any()).copied()
 }
 
 impl Route {
@@ -108,5 +145,13 @@ impl Route {
             HostPattern::Pattern(template) => template.as_str().into(),
             other => other.to_string().into(),
         }
+    }
+
+    fn holds_claim(&self, place: usize) -> bool {
+        self.claims.binary_search(&place).is_ok()
+    }
+
+    fn leaves_out(&self, name: &HostName) -> bool {
+        self.request.except.iter().any(|host| host.matches(name))
     }
 }

@@ -109,16 +109,8 @@ fn no_route(routing: &Routing, table: &Table, name: &HostName, wrong_port: Optio
             format!("connect to port {other}, where it has one"),
         );
     }
-    if let Some(rule) = table.ownership(Some(name))
-        && let Some(route) = table
-            .routes()
-            .iter()
-            .find(|route| route.request.host.matches(name) && !route.request.origin.is_among(&rule.owners))
-    {
-        let (request, owners) = (&route.request, joined(&rule.owners));
-        let detail =
-            format!("{} of {} matches, but `claims` keeps {} for [{owners}]", request.host, request.origin, rule.host);
-        return steps.fail("route", detail, format!("serve {name} from one of [{owners}], or extend `claims`"));
+    if let Some(problem) = table.withheld(name) {
+        return steps.fail("route", problem.cause.into_owned(), problem.fix.into_owned());
     }
 
     // A pattern is compared as it would look with the number in the name.

@@ -9,5 +9,5 @@ mod template;
 
 pub use index::HostIndex;
 pub use name::{HostError, HostName};
-pub use pattern::HostPattern;
+pub use pattern::{HostPattern, Specificity};
 pub use template::{Captures, Template};

@@ -14,6 +14,9 @@ pub enum HostPattern {
     Any,
 }
 
+/// The kind of host, and then how much of it is literal.
+pub type Specificity = (u8, usize);
+
 impl HostPattern {
     pub fn parse(text: &str) -> Result<Self, HostError> {
         let text = text.trim();
@@ -55,7 +58,7 @@ impl HostPattern {
     }
 
     /// Of two hosts that match a name, the greater one wins.
-    pub fn specificity(&self) -> (u8, usize) {
+    pub fn specificity(&self) -> Specificity {
         match self {
             Self::Exact(_) => (3, 0),
             Self::Pattern(template) => (2, template.literal_length()),

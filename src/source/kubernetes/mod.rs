@@ -168,7 +168,6 @@ async fn keep_translating(context: Arc<Context>, published: Sender<Arc<Translati
     while context.cluster.lock().unlisted > 0 {
         context.objects_changed.notified().await;
     }
-    let mut configs = context.catalog.changes();
     loop {
         let (began, config) = (Instant::now(), context.catalog.config());
         let (requests, translation) = translate(&context.cluster.lock(), &context.settings, &config);
@@ -184,9 +183,6 @@ async fn keep_translating(context: Arc<Context>, published: Sender<Arc<Translati
         published.send_replace(Arc::new(translation));
         check.pass();
         tokio::time::sleep(began.elapsed().min(LONGEST_REST)).await;
-        tokio::select! {
-            () = context.objects_changed.notified() => {}
-            Ok(_) = configs.wait_for(|newer| newer.owners != config.owners) => {}
-        }
+        context.objects_changed.notified().await;
     }
 }

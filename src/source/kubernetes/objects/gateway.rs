@@ -173,6 +173,11 @@ impl ParentRef {
         self.group.as_deref().is_none_or(|group| group == GROUP)
             && self.kind.as_deref().is_none_or(|kind| kind == "Gateway")
     }
+
+    pub fn names(&self, listener: &Listener) -> bool {
+        self.section_name.as_ref().is_none_or(|name| *name == listener.name)
+            && self.port.is_none_or(|port| port == listener.port)
+    }
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]

@@ -47,7 +47,7 @@ impl Events {
             notices.chunk_by(|a, b| a.origin == b.origin).flat_map(|of_one| of_one.iter().take(MAX_EVENTS_PER_OBJECT))
         {
             let Some(object) = translation.objects.get(&notice.origin) else { continue };
-            let name = event_name(notice, &object.1);
+            let name = event_name(notice, &object.item);
             let is_known = self.reported.as_ref().is_some_and(|known| known.contains(&name));
             match if is_known { Ok(()) } else { self.send(api, &name, notice, object).await } {
                 Ok(()) => drop(reported.insert(name)),
@@ -63,7 +63,7 @@ impl Events {
         api: &Api,
         name: &str,
         Notice { origin, reason, message }: &Notice,
-        (collection, uid): &Located<String>,
+        Located { collection, item: uid }: &Located<String>,
     ) -> Result<(), ApiError> {
         let (events, now) = (EVENTS.at("v1", Some(&origin.namespace)), Time(Timestamp::now()));
         let message = printable(message);

@@ -17,7 +17,7 @@ use crate::{
     source::kubernetes::{
         objects::gateway::{CONTROLLER, GROUP, Gateway, ParentRef},
         translate::{
-            FalseCondition, Translation,
+            FalseCondition, Located, Translation,
             gateway::{GatewayView, ListenerView, check_class},
             tls_route::{Attachment, Parent, RouteView},
             unmet,
@@ -43,7 +43,7 @@ pub fn updates<'a>(
         }
     };
 
-    for (collection, class) in &translation.gateway_classes {
+    for Located { collection, item: class } in &translation.gateway_classes {
         let (existing, accepted) =
             (class.status.parse(), Condition::of("Accepted", &check_class(class), "snigate serves this class"));
         propose(
@@ -59,7 +59,7 @@ pub fn updates<'a>(
         lost.entry(&rejection.origin).or_default().push(rejection);
     }
     let mut attached = Attached::new();
-    for (collection, view) in &translation.routes {
+    for Located { collection, item: view } in &translation.routes {
         let existing = view.route.status.parse();
         let lost = lost.get(&*view.origin).map_or(&[][..], Vec::as_slice);
         propose(
@@ -70,7 +70,7 @@ pub fn updates<'a>(
         );
     }
 
-    for (place, (collection, view)) in translation.gateways.iter().enumerate() {
+    for (place, Located { collection, item: view }) in translation.gateways.iter().enumerate() {
         let Some(addresses) = addresses else { break };
         let existing = view.gateway.status.parse();
         let attached = |listener| attached.get(&(place, listener)).copied().unwrap_or(0);

@@ -21,7 +21,7 @@ pub use lease::Election;
 use super::{
     api::{Api, ApiError, Collection},
     objects::Meta,
-    translate::Translation,
+    translate::{Located, Translation},
 };
 use crate::{catalog::Catalog, model::address::Address, telemetry::readiness::Check};
 
@@ -120,9 +120,9 @@ fn ingress_updates<'a>(translation: &'a Translation, addresses: &[Address]) -> V
     let outdated = translation
         .ingresses
         .iter()
-        .filter(|(_, ingress)| !wanted.is_empty() && ingress.status.load_balancer.ingress != wanted);
+        .filter(|Located { item: ingress, .. }| !wanted.is_empty() && ingress.status.load_balancer.ingress != wanted);
     outdated
-        .map(|(collection, ingress)| Update {
+        .map(|Located { collection, item: ingress }| Update {
             collection,
             meta: &ingress.metadata,
             status: json!({"loadBalancer": {"ingress": wanted}}),

@@ -9,7 +9,9 @@ use crate::{
         policy::PolicyOverrides,
         text::{joined, quoted},
     },
-    source::kubernetes::objects::gateway::{CONTROLLER, Gateway, GatewayClass, Listener, RouteKind, Selector},
+    source::kubernetes::objects::gateway::{
+        CONTROLLER, Gateway, GatewayClass, Listener, Requirement, RouteKind, Selector,
+    },
 };
 
 pub struct GatewayView {
@@ -25,6 +27,8 @@ pub struct ListenerView {
     pub conflicted: bool,
     pub takes_tls_routes: bool,
     pub kinds_resolved: Result<(), FalseCondition>,
+    /// As `NAMESPACE/GATEWAY/LISTENER`.
+    pub(super) id: Arc<str>,
     pub(super) host: HostPattern,
     /// The hosts of more specific listeners on its port. They own their names even without a route.
     pub(super) narrower: Vec<HostPattern>,
@@ -97,6 +101,7 @@ impl Translator<'_> {
         ListenerView {
             accepted,
             conflicted,
+            id: format!("{}/{}/{}", gateway.metadata.namespace, gateway.metadata.name, listener.name).into(),
             takes_tls_routes: is_passthrough && (kinds.is_empty() || kinds.iter().any(RouteKind::is_tls_route)),
             kinds_resolved: match kinds.iter().find(|kind| !kind.is_tls_route()) {
                 Some(other) => {
@@ -121,23 +126,25 @@ impl Translator<'_> {
 
     /// Where the Namespace cannot be read, a test of any label but its name fails.
     fn selects(&self, selector: &Selector, namespace: &str) -> bool {
-        let label = |key: &str| match key {
-            "kubernetes.io/metadata.name" => Some(Some(namespace)),
-            _ => self.cluster.namespaces.get("", namespace).map(|known| known.metadata.labels.get(key)),
+        let passes = |key: &str, test: &dyn Fn(Option<&str>) -> bool| {
+            if key == "kubernetes.io/metadata.name" {
+                return test(Some(namespace));
+            }
+            self.cluster.namespaces.get("", namespace).is_some_and(|known| test(known.metadata.labels.get(key)))
         };
-        selector.match_labels.iter().all(|(key, value)| label(key) == Some(Some(value)))
-            && selector.match_expressions.iter().all(|requirement| {
-                label(&requirement.key).is_some_and(|value| {
-                    let is_listed = value.is_some_and(|value| requirement.values.iter().any(|listed| listed == value));
-                    match requirement.operator.as_str() {
-                        "In" => is_listed,
-                        "NotIn" => !is_listed,
-                        "Exists" => value.is_some(),
-                        "DoesNotExist" => value.is_none(),
-                        _ => false,
-                    }
-                })
-            })
+        selector.match_labels.iter().all(|(key, wanted)| passes(key, &|value| value == Some(wanted)))
+            && selector.match_expressions.iter().all(|wanted| passes(&wanted.key, &|value| meets(value, wanted)))
+    }
+}
+
+fn meets(label: Option<&str>, requirement: &Requirement) -> bool {
+    let is_listed = requirement.values.iter().any(|listed| label == Some(listed));
+    match requirement.operator.as_str() {
+        "In" => is_listed,
+        "NotIn" => !is_listed,
+        "Exists" => label.is_some(),
+        "DoesNotExist" => label.is_none(),
+        _ => false,
     }
 }
 
@@ -145,12 +152,8 @@ fn check_gateway(Gateway { spec, .. }: &Gateway) -> Result<(), FalseCondition> {
     if spec.infrastructure.parameters_ref.is_some() {
         return unmet("InvalidParameters", "snigate takes no parameters; remove infrastructure.parametersRef");
     }
-    match spec
-        .addresses
-        .iter()
-        .filter_map(|address| address.r#type.as_deref())
-        .find(|kind| !matches!(*kind, "IPAddress" | "Hostname"))
-    {
+    let mut address_types = spec.addresses.iter().filter_map(|address| address.r#type.as_deref());
+    match address_types.find(|kind| !matches!(*kind, "IPAddress" | "Hostname")) {
         Some(kind) => unmet(
             "UnsupportedAddress",
             format!("an address of type {} cannot be given; remove it from spec.addresses", quoted(kind)),

@@ -48,7 +48,11 @@ pub struct Translation {
     pub ingresses: Vec<Located<Arc<Ingress>>>,
 }
 
-pub type Located<T> = (Collection, T);
+/// Something about an object, and where the API server keeps that object.
+pub struct Located<T> {
+    pub collection: Collection,
+    pub item: T,
+}
 
 /// Something that is wrong with an object, and the fix. It becomes an Event.
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
@@ -79,10 +83,9 @@ pub fn translate(cluster: &Cluster, settings: &Settings, config: &Config) -> (Re
     let mut translator = Translator {
         cluster,
         settings,
-        config,
         tls_ports,
         no_overrides: Arc::default(),
-        requests: Requested::default(),
+        requested: Requested::default(),
         out: Translation::default(),
     };
     let is_on = |source| settings.sources.contains(&source);
@@ -99,22 +102,21 @@ pub fn translate(cluster: &Cluster, settings: &Settings, config: &Config) -> (Re
     if is_on(ObjectSource::Service) {
         translator.services();
     }
-    (translator.requests, translator.out)
+    (translator.requested, translator.out)
 }
 
 struct Translator<'a> {
     cluster: &'a Cluster,
     settings: &'a Settings,
-    config: &'a Config,
-    /// The public ports of the listeners that read a hello.
+    /// The public ports of the listeners that read a ClientHello.
     tls_ports: BTreeSet<u16>,
     no_overrides: Arc<PolicyOverrides>,
-    requests: Requested,
+    requested: Requested,
     out: Translation,
 }
 
-fn locate<K: Kind, T>(store: &Store<K>, object: &K, value: T) -> Located<T> {
-    (K::RESOURCE.at(store.version, Some(&object.meta().namespace)), value)
+fn locate<K: Kind, T>(store: &Store<K>, object: &K, item: T) -> Located<T> {
+    Located { collection: K::RESOURCE.at(store.version, Some(&object.meta().namespace)), item }
 }
 
 impl Translator<'_> {
@@ -140,11 +142,11 @@ impl Translator<'_> {
     }
 
     fn request(&mut self, request: RouteRequest) {
-        self.requests.requests.push(Arc::new(request));
+        self.requested.requests.push(Arc::new(request));
     }
 
     fn reject(&mut self, origin: &Arc<Origin>, host: &str, problem: Problem) {
-        self.requests.invalid.push(Rejection {
+        self.requested.invalid.push(Rejection {
             origin: origin.clone(),
             host: host.into(),
             port: None,

@@ -1,6 +1,6 @@
 //! Attaches TLSRoutes to the listeners of our Gateways, as the Gateway API lays down.
 
-use std::{cmp::Reverse, collections::HashMap, sync::Arc};
+use std::sync::Arc;
 
 use super::{
     FalseCondition, Translator,
@@ -9,12 +9,12 @@ use super::{
 };
 use crate::{
     model::{
-        host::HostPattern,
-        request::{Backend, Cause, Origin, Rejection, RouteRequest},
+        host::{HostPattern, Specificity},
+        request::{Backend, Origin, Role, RouteRequest},
         target::{ServicePort, Target},
         text::quoted,
     },
-    source::kubernetes::objects::gateway::{BackendRef, CONTROLLER, GROUP, ParentRef, TlsRoute},
+    source::kubernetes::objects::gateway::{BackendRef, CONTROLLER, GROUP, GrantEnd, ParentRef, TlsRoute},
 };
 
 pub struct RouteView {
@@ -42,84 +42,40 @@ pub struct Attachment {
     pub port: u16,
     pub host: HostPattern,
     /// Of the route's own hostname, before the listener narrowed it.
-    specificity: (u8, usize),
-}
-
-impl RouteView {
-    fn attachments(&self) -> impl Iterator<Item = (usize, &Attachment)> {
-        let of_ours = self.parents.iter().filter_map(|parent| match parent {
-            Parent::Ours { gateway, attached: Ok(attachments) } => Some((*gateway, attachments)),
-            _ => None,
-        });
-        of_ours.flat_map(|(gateway, attachments)| attachments.iter().map(move |attachment| (gateway, attachment)))
-    }
+    specificity: Specificity,
 }
 
 impl Translator<'_> {
     pub(super) fn tls_routes(&mut self) {
         let store = &self.cluster.tls_routes;
-        let mut views = Vec::new();
         for route in store.all() {
             let parents: Vec<Parent> = route.spec.parent_refs.iter().map(|parent| self.parent(route, parent)).collect();
+            let is_ours = parents.iter().any(|parent| matches!(parent, Parent::Ours { .. }));
             // A route that has left us still needs our old entries taken out of its status.
-            if parents.iter().any(|parent| matches!(parent, Parent::Ours { .. }))
-                || route.status.text().contains(CONTROLLER)
-            {
-                let (backends, refs_resolved) = self.backends(route);
-                views.push((
-                    RouteView { route: route.clone(), origin: self.origin(store, route), parents, refs_resolved },
-                    backends,
-                ));
-            }
-        }
-
-        self.claim_attached_hosts(&views);
-        self.out.routes = views.into_iter().map(|(view, _)| locate(store, &view.route.clone(), view)).collect();
-    }
-
-    /// Where a listener narrows two hostnames to the same host, the more specific one has it.
-    fn claim_attached_hosts(&mut self, routes: &[(RouteView, Vec<Backend>)]) {
-        let config = self.config;
-        let attachments = || {
-            routes
-                .iter()
-                .flat_map(|(view, backends)| view.attachments().map(move |attached| (view, backends, attached)))
-        };
-        // One that `claims` forbids must not push the owner out. The catalog turns it away.
-        let is_allowed = |view: &RouteView, host| config.rule_against(&view.origin, host).is_none();
-        let mut best = HashMap::new();
-        for (view, backends, (gateway, Attachment { listener, host, specificity, .. })) in attachments() {
-            if is_allowed(view, host) {
-                let rank = (Reverse(*specificity), &view.origin);
-                let so_far = best.entry((gateway, *listener, host)).or_insert((rank, backends));
-                if rank < so_far.0 {
-                    *so_far = (rank, backends);
-                }
-            }
-        }
-        for (view, backends, (gateway, Attachment { listener, port, host, specificity })) in attachments() {
-            if let Some(&((Reverse(greatest), winner), theirs)) = best.get(&(gateway, *listener, host))
-                && greatest > *specificity
-                && theirs != backends
-                && is_allowed(view, host)
-            {
-                let cause = Cause::Conflict { winner: winner.clone() };
-                self.requests.invalid.push(Rejection {
-                    origin: view.origin.clone(),
-                    host: host.to_string(),
-                    port: Some(*port),
-                    cause,
-                });
+            if !is_ours && !route.status.text().contains(CONTROLLER) {
                 continue;
             }
-            let GatewayView { overrides, listeners, .. } = &self.out.gateways[gateway].1;
-            let except =
-                listeners[*listener].narrower.iter().filter(|narrower| host.covers(narrower)).cloned().collect();
-            let overrides = self.overrides(&view.origin, view.route.metadata.settings(), &[], Some(&overrides.clone()));
+            let (backends, refs_resolved) = self.backends(route);
+            let view = RouteView { route: route.clone(), origin: self.origin(store, route), parents, refs_resolved };
+            for parent in &view.parents {
+                if let Parent::Ours { gateway, attached: Ok(attachments) } = parent {
+                    self.request_hosts(&view, *gateway, attachments, &backends);
+                }
+            }
+            self.out.routes.push(locate(store, route, view));
+        }
+    }
+
+    fn request_hosts(&mut self, view: &RouteView, gateway: usize, attachments: &[Attachment], backends: &[Backend]) {
+        let of_gateway = self.out.gateways[gateway].item.overrides.clone();
+        let overrides = self.overrides(&view.origin, view.route.metadata.settings(), &[], Some(&of_gateway));
+        for Attachment { listener, port, host, specificity } in attachments {
+            let listener = &self.out.gateways[gateway].item.listeners[*listener];
             self.request(RouteRequest {
-                except,
+                except: listener.narrower.iter().filter(|narrower| host.covers(narrower)).cloned().collect(),
                 port: Some(*port),
-                ..RouteRequest::new(host.clone(), backends.clone(), overrides, view.origin.clone())
+                role: Role::Attached { listener: listener.id.clone(), specificity: *specificity },
+                ..RouteRequest::new(host.clone(), backends.to_vec(), overrides.clone(), view.origin.clone())
             });
         }
     }
@@ -129,23 +85,20 @@ impl Translator<'_> {
             return Parent::Foreign;
         }
         let namespace = parent.namespace.as_deref().unwrap_or(&route.metadata.namespace);
-        let is_named = |view: &GatewayView| {
-            view.gateway.metadata.name == parent.name && view.gateway.metadata.namespace == namespace
+        let Some(gateway) = self.cluster.gateways.get(namespace, &parent.name) else {
+            return if self.settings.watches(namespace) { Parent::Foreign } else { Parent::MaybeAnotherGroups };
         };
-        if let Some(gateway) = self.out.gateways.iter().position(|(_, view)| is_named(view)) {
-            return Parent::Ours { gateway, attached: self.attach(route, parent, &self.out.gateways[gateway].1) };
+        if let Some(place) = self.out.gateways.iter().position(|ours| Arc::ptr_eq(&ours.item.gateway, gateway)) {
+            return Parent::Ours {
+                gateway: place,
+                attached: self.attach(route, parent, &self.out.gateways[place].item),
+            };
         }
-        let class = self
-            .cluster
-            .gateways
-            .get(namespace, &parent.name)
-            .map(|gateway| self.cluster.gateway_classes.get("", &gateway.spec.gateway_class_name));
-        match class {
-            Some(Some(class)) if class.spec.controller_name != CONTROLLER => Parent::Foreign,
-            None if self.settings.watches(namespace) => Parent::Foreign,
-            // Only who may read every class can tell that this one is gone.
-            Some(None) if self.settings.namespaces.is_empty() => Parent::Foreign,
-            _ => Parent::MaybeAnotherGroups,
+        match self.cluster.gateway_classes.get("", &gateway.spec.gateway_class_name) {
+            Some(class) if class.spec.controller_name == CONTROLLER => Parent::MaybeAnotherGroups,
+            // Under `--watch-namespace` the GatewayClass may exist, and be one that we are not allowed to read.
+            None if !self.settings.namespaces.is_empty() => Parent::MaybeAnotherGroups,
+            _ => Parent::Foreign,
         }
     }
 
@@ -155,52 +108,19 @@ impl Translator<'_> {
         parent: &ParentRef,
         view: &GatewayView,
     ) -> Result<Vec<Attachment>, FalseCondition> {
-        let mut listeners: Vec<_> = view.gateway.spec.listeners.iter().zip(&view.listeners).enumerate().collect();
-        listeners.retain(|(_, (listener, _))| {
-            parent.section_name.as_ref().is_none_or(|name| *name == listener.name)
-                && parent.port.is_none_or(|port| port == listener.port)
-        });
-        if listeners.is_empty() {
-            return unmet("NoMatchingParent", "the Gateway has no listener with this sectionName and port");
-        }
-        listeners.retain(|(_, (_, listener))| {
-            view.accepted.is_ok() && listener.accepted.is_ok() && listener.takes_tls_routes
-        });
-        if listeners.is_empty() {
-            return unmet(
-                "NotAllowedByListeners",
-                "no such listener is accepted and takes TLSRoutes; see the Gateway's status",
-            );
-        }
-        listeners
-            .retain(|(_, (listener, _))| self.admits_namespace(&view.gateway, listener, &route.metadata.namespace));
-        if listeners.is_empty() {
-            return unmet(
-                "NotAllowedByListeners",
-                "the Gateway takes no routes from this namespace; see its allowedRoutes.namespaces",
-            );
-        }
-
         let mut hostnames: Vec<HostPattern> =
             route.spec.hostnames.iter().filter_map(|text| gateway_host(text)).collect();
         if route.spec.hostnames.is_empty() {
             hostnames.push(HostPattern::Any);
         }
         let mut attachments = Vec::new();
-        for (index, (spec, listener)) in listeners {
-            for own in &hostnames {
-                let shared = [(&listener.host, own), (own, &listener.host)]
-                    .into_iter()
-                    .find(|(outer, inner)| outer.covers(inner));
-                if let Some((_, host)) =
-                    shared.filter(|(_, host)| !listener.narrower.iter().any(|narrower| narrower.covers(host)))
-                {
-                    attachments.push(Attachment {
-                        listener: index,
-                        port: spec.port,
-                        host: host.clone(),
-                        specificity: own.specificity(),
-                    });
+        for place in self.admitting_listeners(route, parent, view)? {
+            let (listener, port) = (&view.listeners[place], view.gateway.spec.listeners[place].port);
+            for hostname in &hostnames {
+                let Some(host) = intersection(&listener.host, hostname) else { continue };
+                if !listener.narrower.iter().any(|narrower| narrower.covers(host)) {
+                    let specificity = hostname.specificity();
+                    attachments.push(Attachment { listener: place, port, host: host.clone(), specificity });
                 }
             }
         }
@@ -213,15 +133,52 @@ impl Translator<'_> {
         Ok(attachments)
     }
 
-    /// An invalid backend keeps its share of the weight, and that share is refused.
+    /// The places of the listeners that `parent` names and that take the route.
+    fn admitting_listeners(
+        &self,
+        route: &TlsRoute,
+        parent: &ParentRef,
+        view: &GatewayView,
+    ) -> Result<Vec<usize>, FalseCondition> {
+        let specs = &view.gateway.spec.listeners;
+        let mut places: Vec<usize> = (0..specs.len()).filter(|&place| parent.names(&specs[place])).collect();
+        if places.is_empty() {
+            return unmet("NoMatchingParent", "the Gateway has no listener with this sectionName and port");
+        }
+        places.retain(|&place| view.listeners[place].accepted.is_ok() && view.listeners[place].takes_tls_routes);
+        if places.is_empty() || view.accepted.is_err() {
+            return unmet(
+                "NotAllowedByListeners",
+                "no such listener is accepted and takes TLSRoutes; see the Gateway's status",
+            );
+        }
+        places.retain(|&place| self.admits_namespace(&view.gateway, &specs[place], &route.metadata.namespace));
+        if places.is_empty() {
+            return unmet(
+                "NotAllowedByListeners",
+                "the Gateway takes no routes from this namespace; see its allowedRoutes.namespaces",
+            );
+        }
+        Ok(places)
+    }
+
+    /// An invalid backend keeps its share of the weight, and that share is refused. The first fault is reported.
     fn backends(&self, route: &TlsRoute) -> (Vec<Backend>, Result<(), FalseCondition>) {
         let (mut backends, mut resolved) = (Vec::new(), Ok(()));
         for reference in route.spec.rules.iter().flat_map(|rule| &rule.backend_refs) {
-            let namespace = reference.namespace.as_deref().unwrap_or(&route.metadata.namespace);
-            let port = self.check_reference(&route.metadata.namespace, namespace, reference);
-            // A Service that is missing stays the target, so that it works the moment it exists.
-            let target = port.clone().ok().and_then(|port| Target::service(namespace, &reference.name, port));
-            resolved = resolved.and(port.and_then(|port| Ok(self.check_backend(namespace, &reference.name, &port)?)));
+            let (namespace, name) =
+                (reference.namespace.as_deref().unwrap_or(&route.metadata.namespace), &reference.name);
+            let (target, checked) = match self.check_reference(&route.metadata.namespace, namespace, reference) {
+                // A Service that is missing stays the target, so that it works the moment it exists.
+                Ok(port) => {
+                    let checked = self.check_backend(namespace, name, &port).map_err(FalseCondition::from);
+                    (Target::service(namespace, name, port), checked)
+                }
+                Err(fault) => (None, Err(fault)),
+            };
+            if resolved.is_ok() {
+                resolved = checked;
+            }
             backends.push(Backend { weight: reference.weight.unwrap_or(1), ..Backend::of(target) });
         }
         if backends.is_empty() {
@@ -240,24 +197,36 @@ impl Translator<'_> {
         if !reference.group.is_empty() || kind != "Service" {
             return unmet("InvalidKind", format!("only a core Service can be a backend, not {}", quoted(kind)));
         }
-        let is_granted = namespace == from
-            || self.cluster.grants.within(namespace).any(|grant| {
-                grant.spec.from.iter().any(|end| end.group == GROUP && end.kind == "TLSRoute" && end.namespace == from)
-                    && grant.spec.to.iter().any(|end| {
-                        end.group.is_empty()
-                            && end.kind == "Service"
-                            && end.name.as_ref().is_none_or(|only| only == name)
-                    })
-            });
-        if !is_granted {
+        if namespace != from && !self.is_granted(from, namespace, name) {
             let message = format!(
                 "Service {namespace}/{name} is in another namespace; add a ReferenceGrant there for TLSRoutes from {from}"
             );
             return unmet("RefNotPermitted", message);
         }
-        reference
-            .port
-            .map(ServicePort::Number)
-            .map_or_else(|| unmet("BackendNotFound", format!("the reference to {name} needs a port")), Ok)
+        match reference.port {
+            Some(port) => Ok(ServicePort::Number(port)),
+            None => unmet("BackendNotFound", format!("the reference to {name} needs a port")),
+        }
+    }
+
+    /// Whether TLSRoutes in the namespace `from` may use the Service.
+    fn is_granted(&self, from: &str, namespace: &str, service: &str) -> bool {
+        let is_route = |end: &GrantEnd| end.group == GROUP && end.kind == "TLSRoute" && end.namespace == from;
+        let is_service = |end: &GrantEnd| {
+            end.group.is_empty() && end.kind == "Service" && end.name.as_ref().is_none_or(|only| only == service)
+        };
+        let mut grants = self.cluster.grants.within(namespace);
+        grants.any(|grant| grant.spec.from.iter().any(is_route) && grant.spec.to.iter().any(is_service))
+    }
+}
+
+/// Without patterns, two hosts share names only if one covers the other.
+fn intersection<'a>(a: &'a HostPattern, b: &'a HostPattern) -> Option<&'a HostPattern> {
+    if a.covers(b) {
+        Some(b)
+    } else if b.covers(a) {
+        Some(a)
+    } else {
+        None
     }
 }

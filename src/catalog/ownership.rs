@@ -1,0 +1,66 @@
+//! The `claims` setting: the most specific entry that covers a name says who may serve it.
+//!
+//! Names that no entry covers are open to all, and the config file may serve any name.
+
+use std::sync::Arc;
+
+use foldhash::HashMap;
+
+use crate::model::{
+    host::HostPattern,
+    ownership::Ownership,
+    request::{Origin, Source},
+};
+
+#[derive(Clone, Copy)]
+pub struct Claims<'a>(pub &'a [Ownership]);
+
+impl<'a> Claims<'a> {
+    /// The entry that keeps all of `host` for others.
+    pub fn against(self, origin: &Origin, host: &HostPattern) -> Option<&'a Ownership> {
+        let covering = self.0.iter().filter(|claim| claim.host.covers(host));
+        let deciding = covering.max_by_key(|claim| claim.host.specificity())?;
+        if Owner::of(origin).is_named_in(deciding) { None } else { Some(deciding) }
+    }
+
+    pub fn allow(self, origin: &Origin, host: &HostPattern) -> bool {
+        self.against(origin, host).is_none()
+    }
+
+    /// Gives the places of the entries that an origin holds. A wildcard or a pattern can span several entries, and
+    /// serves only the names of those.
+    pub fn held_by(self) -> impl FnMut(&'a Origin) -> Arc<[usize]> {
+        let mut known = HashMap::<Owner, Arc<[usize]>>::default();
+        move |origin| {
+            let owner = Owner::of(origin);
+            let held = || (0..self.0.len()).filter(|&place| owner.is_named_in(&self.0[place])).collect();
+            known.entry(owner).or_insert_with(held).clone()
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+enum Owner<'a> {
+    Operator,
+    Namespace(&'a str),
+    ConsulService(&'a str),
+}
+
+impl<'a> Owner<'a> {
+    fn of(origin: &'a Origin) -> Self {
+        match origin.source {
+            Source::File => Self::Operator,
+            Source::Kubernetes => Self::Namespace(&origin.namespace),
+            Source::Consul => Self::ConsulService(&origin.name),
+        }
+    }
+
+    fn is_named_in(self, claim: &Ownership) -> bool {
+        let mut owners = claim.owners.iter();
+        match self {
+            Self::Operator => true,
+            Self::Namespace(namespace) => owners.any(|owner| **owner == *namespace),
+            Self::ConsulService(service) => owners.any(|owner| owner.strip_prefix("consul://") == Some(service)),
+        }
+    }
+}
