@@ -86,7 +86,7 @@ fn no_acknowledged_record_is_lost_through_a_drain_a_new_broker_and_a_rolling_res
         clients.iter_mut().for_each(Client::wait_for_progress);
         eventually("the new broker has clients", || has_clients_of(&gateway, &format!("{ADDED_BROKER}:9095")));
 
-        for id in 0..kafka.brokers.len() {
+        for id in 0..BROKERS.len() {
             kafka.stop(id);
             clients.iter_mut().for_each(Client::wait_for_progress);
             kafka.start_again(id);

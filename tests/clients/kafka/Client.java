@@ -25,7 +25,7 @@ import org.apache.kafka.common.serialization.StringSerializer;
  * and at last one line of JSON. Timeouts and retries are Kafka's defaults.
  */
 public final class Client {
-    private static final Duration BETWEEN_ROUNDS = Duration.ofMillis(50);
+    private static final Duration BETWEEN_ROUNDS = Duration.ofMillis(200);
     private static final Duration PATIENCE = Duration.ofSeconds(60);
     private static final int ABORT_EVERY = 4;
 

@@ -7,7 +7,7 @@ import time
 
 from confluent_kafka import Consumer, KafkaException, Producer
 
-BETWEEN_ROUNDS_SECONDS = 0.05
+BETWEEN_ROUNDS_SECONDS = 0.2
 PATIENCE_SECONDS = 60
 ABORT_EVERY = 4
 
@@ -18,7 +18,7 @@ class Client:
         self.acknowledged, self.aborted, self.read, self.read_since_progress = set(), set(), set(), set()
         self.failures, self.disconnects = [], {}
 
-        settings |= {"statistics.interval.ms": 100, "stats_cb": self.note_statistics, "reconnect.backoff.max.ms": 1000}
+        settings |= {"statistics.interval.ms": 200, "stats_cb": self.note_statistics, "reconnect.backoff.max.ms": 1000}
         self.producer = Producer(settings | {"enable.idempotence": True})
         self.partitions = 0
         while not self.partitions:

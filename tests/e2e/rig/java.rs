@@ -7,7 +7,8 @@ use tempfile::TempDir;
 use super::{process::command, repository, run};
 
 /// These runs are short and share few cores, so a quick start matters more than peak speed.
-const QUICK_START: &str = "-XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:-UsePerfData";
+const QUICK_START: &str = "-XX:+UseSerialGC -XX:TieredStopAtLevel=1 -XX:-UsePerfData -Xms192m \
+    -XX:+UnlockDiagnosticVMOptions -XX:-BytecodeVerificationRemote";
 
 /// A project's jars, and our programs for it in `tests/clients`.
 pub struct Java {
@@ -20,11 +21,12 @@ impl Java {
     pub fn compile(project: &str) -> Self {
         let (jars, directory) = (repository("target/tools").join(project), tempfile::tempdir().unwrap());
         assert!(jars.is_dir(), "{} is missing; scripts/test installs it", jars.display());
-        let class_path = format!("{}/*:{}", jars.display(), directory.path().display());
-        let files = fs::read_dir(repository("tests/clients").join(project)).unwrap().map(|file| file.unwrap().path());
+        let sources = repository("tests/clients").join(project);
+        let class_path = format!("{}/*:{}:{}", jars.display(), directory.path().display(), sources.display());
+        let files = fs::read_dir(sources).unwrap().map(|file| file.unwrap().path());
         let mut javac = command("javac -proc:none -d");
         javac.arg(directory.path()).args(["-cp", &class_path]);
-        javac.args(QUICK_START.split(' ').map(|flag| format!("-J{flag}")));
+        javac.args(QUICK_START.split_whitespace().map(|flag| format!("-J{flag}")));
         run(javac.args(files.filter(|path| path.extension().is_some_and(|ending| ending == "java")))).success();
         Self { class_path, directory }
     }

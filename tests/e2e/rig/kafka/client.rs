@@ -43,7 +43,7 @@ impl Kafka {
         static TOPICS: AtomicUsize = AtomicUsize::new(0);
         let topic = format!("topic-{}", TOPICS.fetch_add(1, Relaxed));
         let (mut command, credentials) = match workload.library {
-            Library::Java => (self.java.command("-Dlog4j2.level=WARN Client"), self.java_settings(workload.security)),
+            Library::Java => (self.java.command("Client"), self.java_settings(workload.security)),
             Library::Librdkafka => {
                 let mut python = Command::new("python3");
                 python.arg(repository("tests/clients/kafka/client.py"));

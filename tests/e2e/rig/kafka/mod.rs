@@ -132,7 +132,7 @@ impl Kafka {
     }
 
     fn spawn(&self, id: usize) -> Process {
-        Process::start(self.java.command("-Dlog4j2.level=INFO kafka.Kafka").arg(self.properties_path(id)))
+        Process::start(self.java.command("kafka.Kafka").arg(self.properties_path(id)))
     }
 
     fn wait_until_started(&mut self, id: usize) {
@@ -195,6 +195,9 @@ impl Kafka {
             transaction.state.log.min.isr={in_sync}
 
             # These make it start sooner and take less memory.
+            num.network.threads=1
+            num.io.threads=2
+            background.threads=2
             group.initial.rebalance.delay.ms=0
             log.cleaner.dedupe.buffer.size=8388608"
         )
