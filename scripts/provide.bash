@@ -6,19 +6,28 @@ export PATH=$tools/python/bin:$PATH:/usr/sbin:/sbin:$tools/conda/bin
 
 # shellcheck disable=SC2034 # Read by name in install_missing.
 declare -A debian_package=(
-  [cc]=build-essential [haproxy]=haproxy [ip]=iproute2 [javac]=default-jdk-headless [mvn]=maven
-  [nft]=nftables [prlimit]=util-linux [prometheus]=prometheus [promtool]=prometheus [python3]=python3-venv
-  [redis-cli]=redis-tools [redis-server]=redis-server [shellcheck]=shellcheck [strace]=strace [tmux]=tmux
-  [unshare]=util-linux
+  [cc]=build-essential [conntrack]=conntrack [containerd]=containerd [ctr]=containerd [curl]=curl [haproxy]=haproxy
+  [ip]=iproute2 [iptables]=iptables [javac]=default-jdk-headless [mvn]=maven [nft]=nftables [nsenter]=util-linux
+  [prlimit]=util-linux [prometheus]=prometheus [promtool]=prometheus [python3]=python3-venv [redis-cli]=redis-tools
+  [redis-server]=redis-server [runc]=runc [shellcheck]=shellcheck [static-busybox]=busybox-static [strace]=strace
+  [strip]=binutils [systemctl]=systemd [tmux]=tmux [unshare]=util-linux
+  [/lib/systemd/systemd]=systemd [/usr/lib/cni/bridge]=containernetworking-plugins
 )
 # shellcheck disable=SC2034
 declare -A conda_package=(
-  [actionlint]=actionlint [consul]=consul [etcd]=etcd [helm]=kubernetes-helm [javac]=openjdk
-  [kube-apiserver]=kubernetes-server=1.34 [kubectl]=kubernetes-client=1.34 [mvn]=maven [redis-cli]=redis-server
-  [redis-server]=redis-server [shellcheck]=shellcheck [strace]=strace [tmux]=tmux
+  [actionlint]=actionlint [consul]=consul [etcd]=etcd [helm]=kubernetes-helm [javac]=openjdk=17
+  [kube-apiserver]=kubernetes-server=1.34 [kube-controller-manager]=kubernetes-server=1.34
+  [kube-proxy]=kubernetes-server=1.34 [kube-scheduler]=kubernetes-server=1.34 [kubelet]=kubernetes-server=1.34
+  [kubectl]=kubernetes-client=1.34 [mvn]=maven [redis-cli]=redis-server [redis-server]=redis-server
+  [shellcheck]=shellcheck [strace]=strace [tmux]=tmux
 )
 
-has() { command -v "$1" >/dev/null; }
+has() {
+  case $1 in
+    static-busybox) [[ -x /bin/busybox ]] && ! ldd /bin/busybox &>/dev/null ;;
+    *) command -v "$1" >/dev/null ;;
+  esac
+}
 
 as_root() {
   if ((EUID == 0)); then "$@"; else has sudo && sudo --non-interactive "$@"; fi
@@ -32,7 +41,7 @@ install_from_debian() {
   # Debian starts each server that it installs, and the tests start their own.
   local package
   for package; do
-    if [[ $package =~ ^(haproxy|prometheus|redis-server)$ && -d /run/systemd/system ]]; then
+    if [[ $package =~ ^(containerd|haproxy|prometheus|redis-server)$ && -d /run/systemd/system ]]; then
       as_root systemctl disable --quiet --now "$package" || true
     fi
   done
@@ -65,6 +74,7 @@ provide() {
 provide_python_packages() {
   local wanted=tests/clients/requirements.txt installed=$tools/python/requirements.txt
   cmp --silent "$wanted" "$installed" && return
+  provide python3
   rm -rf "$tools/python"
   hash -r
   python3 -m venv "$tools/python" >/dev/null 2>&1 ||
@@ -84,4 +94,17 @@ provide_jars() {
   rm -rf "$jars"
   mvn --quiet --batch-mode --strict-checksums --file "$wanted" -DincludeScope=runtime -DoutputDirectory="$jars" \
     org.apache.maven.plugins:maven-dependency-plugin:3.8.1:copy-dependencies >&2 && cp "$wanted" "$jars"
+}
+
+# Points SNIGATE_TEST_CRDS at the upstream CRDs: those beside the checkout, or else a download.
+provide_crds() {
+  [[ -z ${SNIGATE_TEST_CRDS:-} ]] || return 0
+  local directory=../shared/crds
+  if [[ ! -d $directory ]]; then
+    directory=$tools/crds
+    provide curl
+    scripts/fetch-crds "$directory" || return 1
+  fi
+  SNIGATE_TEST_CRDS=$(realpath "$directory")
+  export SNIGATE_TEST_CRDS
 }

@@ -34,4 +34,10 @@ jobs:
         run: dirname "$MAMBA_EXE" >>"$GITHUB_PATH"
       - name: Allow the user namespaces that the network tests run in
         run: sudo sysctl --write kernel.apparmor_restrict_unprivileged_userns=0
-      - run: .ci/run
+      - name: Fetch the upstream CRDs
+        run: scripts/fetch-crds "$RUNNER_TEMP/crds"
+      - name: Run every check, as root for the kubelets and systemd
+        run: sudo --preserve-env env "HOME=$HOME" "PATH=$PATH" "SNIGATE_TEST_CRDS=$RUNNER_TEMP/crds" .ci/run
+      - name: Take back the files that root made, so that they can be cached
+        if: always()
+        run: sudo chown --recursive "$USER:" . ~/.cargo
