@@ -7,12 +7,14 @@ import java.util.Map;
 import java.util.Properties;
 import java.util.concurrent.CompletableFuture;
 import java.util.concurrent.locks.LockSupport;
+import org.apache.kafka.clients.consumer.CommitFailedException;
 import org.apache.kafka.clients.consumer.KafkaConsumer;
 import org.apache.kafka.clients.producer.KafkaProducer;
 import org.apache.kafka.clients.producer.ProducerRecord;
 import org.apache.kafka.common.KafkaException;
 import org.apache.kafka.common.Metric;
 import org.apache.kafka.common.MetricName;
+import org.apache.kafka.common.errors.RebalanceInProgressException;
 import org.apache.kafka.common.errors.TimeoutException;
 import org.apache.kafka.common.serialization.StringDeserializer;
 import org.apache.kafka.common.serialization.StringSerializer;
@@ -45,7 +47,7 @@ public final class Client {
         if (isTransactional) {
             producer.initTransactions();
         }
-        settings.put("group.id", topic);
+        settings.putIfAbsent("group.id", topic);
         settings.put("auto.offset.reset", "earliest");
         settings.put("isolation.level", "read_committed");
         consumer = new KafkaConsumer<>(settings, new StringDeserializer(), new StringDeserializer());
@@ -85,9 +87,19 @@ public final class Client {
         while (ledger.missing() > 0 && System.nanoTime() < deadline) {
             consume();
         }
-        consumer.commitSync();
-        var committed = consumer.committed(consumer.assignment()).values().stream().mapToLong(at -> at.offset()).sum();
-        return ledger.report(committed, closedConnections() - closedAtStart);
+        return ledger.report(commit(), closedConnections() - closedAtStart);
+    }
+
+    /** Returns the sum of the offsets that the group's coordinator then holds. */
+    private long commit() {
+        while (true) {
+            try {
+                consumer.commitSync();
+                return consumer.committed(consumer.assignment()).values().stream().mapToLong(at -> at.offset()).sum();
+            } catch (CommitFailedException | RebalanceInProgressException mustRejoin) {
+                consume();
+            }
+        }
     }
 
     private void produceUntil(CompletableFuture<Void> end) {
