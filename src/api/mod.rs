@@ -4,6 +4,7 @@
 
 pub mod client;
 pub mod explanation;
+pub mod learned;
 pub mod report;
 pub mod request;
 pub mod take_over;

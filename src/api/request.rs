@@ -16,6 +16,7 @@ pub enum Request {
     Close { selection: Selection, over_ms: u64 },
     Ready { instance: Option<String> },
     Upgrade,
+    Learned,
     TakeOver(TakeOverRequest),
 }
 

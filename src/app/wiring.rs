@@ -11,6 +11,7 @@ use super::{Failure, Options, housekeeping, reload};
 use crate::{
     catalog::Catalog,
     config::{Config, Flags},
+    control::learned,
     model::{address::Address, request::Source},
     proxy::Proxy,
     route::{
@@ -61,7 +62,11 @@ impl Parts {
 
         let (dns, refresher) = dns::Cache::new();
         let (routing, lifecycle) = (Arc::new(Routing::new(dns)), Lifecycle::default());
-        refresher.spawn(&lifecycle);
+        refresher.spawn(&lifecycle, budget.control_descriptors);
+        if let Some(control) = options.control.as_ref().filter(|_| options.take_over) {
+            // Before the sources start, since Consul's first sync may need DNS.
+            learned::import(control, &routing).await;
+        }
         let catalog = Arc::new(Catalog::new(routing.clone(), config.clone()));
         let proxy =
             Proxy::start(routing, limits.clone(), ConnectionLog::start(options.access_log)?, options.batch_window)?;

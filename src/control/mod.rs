@@ -3,6 +3,7 @@
 //! Only the gateway's own user, and root, are answered. No command holds up the data path.
 
 pub mod clients;
+pub mod learned;
 mod server;
 mod socket;
 mod upgrade;

@@ -18,7 +18,7 @@ use tracing::{info, warn};
 use super::{
     Socket,
     clients::{Client, Clients},
-    upgrade,
+    learned, upgrade,
 };
 use crate::{
     api::{
@@ -142,6 +142,7 @@ impl Control {
                 encode(Ok(Readiness { ready: false, notes: vec!["another instance answers on this socket".into()] }))
             }
             Request::Ready { .. } => encode(Ok(self.gateway.lifecycle.readiness())),
+            Request::Learned => encode(Ok(learned::export(&proxy.routing))),
             Request::Upgrade => encode(upgrade::start_successor(&self.handed_over).await),
             Request::TakeOver(_) => unreachable!("a take-over keeps the stream, so it never comes here"),
         })

@@ -12,7 +12,10 @@ use std::{
 };
 
 use super::SharedMap;
-use crate::sys::clock::{AtomicTick, Tick};
+use crate::{
+    api::learned::LearnedEndpoint,
+    sys::clock::{AtomicTick, Tick},
+};
 
 /// How long an endpoint is tried last after a failed dial.
 const AVOID_FOR: Duration = Duration::from_secs(5);
@@ -39,6 +42,28 @@ impl HealthMap {
 
     pub fn peek(&self, address: SocketAddr) -> Option<Arc<EndpointHealth>> {
         self.0.pin().get(&address).cloned()
+    }
+
+    /// For the process that takes over. It counts the connections itself, as they arrive.
+    pub fn export(&self, now: Tick) -> Vec<LearnedEndpoint> {
+        let export = |(address, health): (&SocketAddr, &Arc<EndpointHealth>)| LearnedEndpoint {
+            address: *address,
+            failing: health.is_failing(),
+            avoided_for_ms: health.avoided_until.get().since(now).as_millis() as u64,
+            answered_ms_ago: now.since(health.last_answer()).as_millis() as u64,
+            handshake_us: health.handshake_micros.load(Relaxed),
+        };
+        self.0.pin().iter().map(export).collect()
+    }
+
+    pub fn import(&self, endpoints: Vec<LearnedEndpoint>, now: Tick) {
+        for learned in endpoints {
+            let health = self.of(learned.address);
+            health.avoided_until.set(now + Duration::from_millis(learned.avoided_for_ms));
+            health.failing.store(learned.failing, Relaxed);
+            health.last_answer.set(now - Duration::from_millis(learned.answered_ms_ago));
+            health.handshake_micros.store(learned.handshake_us, Relaxed);
+        }
     }
 
     pub fn forget_unused(&self, now: Tick) {

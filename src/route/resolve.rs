@@ -177,7 +177,8 @@ impl<'a> Search<'a> {
     fn add_dns(&mut self, name: &str, port: u16, from_client: bool) -> Result<(), NoEndpoint> {
         let known = self.routing.dns.get(name, self.now);
         if known.as_ref().is_none_or(|(_, is_stale)| *is_stale) {
-            let query = DnsQuery { name: HostName::parse(name).map_err(|_| NoEndpoint::DoesNotFit)?, from_client };
+            let pattern = from_client.then(|| self.found.route.label().into());
+            let query = DnsQuery { name: HostName::parse(name).map_err(|_| NoEndpoint::DoesNotFit)?, pattern };
             self.resolved.dns_queries.push(query);
         }
         let (answer, _) = known.ok_or_else(|| NoEndpoint::Unanswered(name.into()))?;

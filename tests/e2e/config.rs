@@ -1,6 +1,6 @@
 //! The config file: `snigate check`, and every way of reloading.
 
-use std::{fs, io::Write, os::unix::fs::symlink, process::Command};
+use std::{fs, io::Write, os::unix::fs::symlink, process::Command, thread, time::Duration};
 
 use rustix::process::Signal;
 
@@ -80,17 +80,28 @@ fn sighup_reloads_and_is_harmless_without_a_file() {
 }
 
 #[test]
-fn a_file_written_in_place_is_read_once_it_is_whole() {
+fn a_file_written_in_place_is_read_once_it_is_whole_even_if_its_writer_stalls() {
     let (first, second) = (Backend::named("first"), Backend::named("second"));
     let gateway = Gateway::with_config(&route_to(&first));
     let mut file = fs::File::create(gateway.launch.path("config.yaml")).unwrap();
-    for line in route_to(&second).split_inclusive('\n') {
-        assert_eq!(gateway.reach("a.example"), "first");
-        file.write_all(line.as_bytes()).unwrap();
-    }
+    // So far this is a valid file, which takes a.example away.
+    writeln!(file, "routes:").unwrap();
+    // A deliberate stall: far longer than a file must be quiet, so only the wait for its close holds the reload back.
+    thread::sleep(Duration::from_millis(1500));
+    file.write_all(route_to(&second).strip_prefix("routes:\n").unwrap().as_bytes()).unwrap();
     drop(file);
     gateway.comes_to_reach("a.example", "second");
-    assert_eq!(gateway.metric("snigate_source_errors_total"), 0);
+    gateway.logged("config reloaded");
+    assert!(gateway.log("config reloaded").iter().all(|reload| reload["routes"] == 1));
+}
+
+#[test]
+fn a_file_whose_writer_never_closes_it_is_read_in_the_end() {
+    let backend = Backend::named("b");
+    let gateway = Gateway::with_config("routes: []");
+    let mut file = fs::File::create(gateway.launch.path("config.yaml")).unwrap();
+    file.write_all(route_to(&backend).as_bytes()).unwrap();
+    gateway.comes_to_reach("a.example", "b");
 }
 
 #[test]

@@ -1,20 +1,24 @@
-//! Answers the cache's questions, and asks again as answers expire.
+//! Looks up the names that the cache is asked for, and asks again as answers expire.
 
-use std::{collections::HashMap, sync::Arc, time::Duration};
+use std::{cmp::Reverse, collections::HashMap, panic::AssertUnwindSafe, sync::Arc, time::Duration};
 
+use futures::FutureExt;
 use tokio::{
-    sync::{Semaphore, mpsc},
+    sync::mpsc,
     task::JoinSet,
-    time::{MissedTickBehavior, interval},
+    time::{MissedTickBehavior, interval, timeout},
 };
+use tracing::warn;
 
 use super::{
-    DnsQuery, Entry, Request, SharedMap,
+    DnsQuery, Names, Request,
+    entry::{Entry, LastLookup},
+    lanes::{Lane, Lanes},
     resolver::{Failure, Found, Resolver},
 };
 use crate::{
-    model::host::HostName,
-    sys::clock::{AtomicTick, Tick},
+    model::{host::HostName, rate_limit::RateLimit},
+    sys::clock::Tick,
     telemetry::{readiness::Lifecycle, supervisor::Supervisor},
 };
 
@@ -22,128 +26,215 @@ const MAX_CLIENT_NAMES: usize = 4096;
 const REFRESH_UNUSED_FOR: Duration = Duration::from_secs(600);
 /// Connections live for days, so a name may go unused that long and still be wanted in an outage of DNS.
 const REMEMBER_UNUSED_FOR: Duration = Duration::from_secs(30 * 24 * 3600);
-const RETRY_AFTER: Duration = Duration::from_secs(2);
-/// Each lookup holds descriptors. Names from the config have their own share, which clients cannot use up.
-const CONCURRENT_LOOKUPS: usize = 8;
+/// The wait for a place counts, so the queue of a silent server stays short.
+const LOOKUP_TIMEOUT: Duration = Duration::from_secs(10);
 
 pub struct Refresher {
-    entries: Arc<SharedMap<HostName, Entry>>,
+    names: Arc<Names>,
     inbox: mpsc::UnboundedReceiver<Request>,
+    /// Each name that is being looked up, and who is to be told.
     waiting: HashMap<HostName, Vec<Box<dyn FnOnce() + Send>>>,
-    lookups: JoinSet<(DnsQuery, Result<Found, Failure>)>,
-    /// For names that are known or configured, and for new ones from clients.
-    turns: [Arc<Semaphore>; 2],
+    outage_lines: RateLimit,
+}
+
+/// The lookups that are running, and what they run on.
+struct Lookups {
+    resolver: Arc<Resolver>,
+    lanes: Lanes,
+    running: JoinSet<(DnsQuery, Result<Found, Failure>)>,
 }
 
 impl Refresher {
-    pub(super) fn new(entries: Arc<SharedMap<HostName, Entry>>, inbox: mpsc::UnboundedReceiver<Request>) -> Self {
-        let turns = [(); 2].map(|()| Arc::new(Semaphore::new(CONCURRENT_LOOKUPS)));
-        Self { entries, inbox, waiting: HashMap::new(), lookups: JoinSet::new(), turns }
+    pub(super) fn new(names: Arc<Names>, inbox: mpsc::UnboundedReceiver<Request>) -> Self {
+        Self { names, inbox, waiting: HashMap::new(), outage_lines: RateLimit::new(5, Duration::from_secs(60)) }
     }
 
-    pub fn spawn(mut self, lifecycle: &Lifecycle) {
+    /// `descriptors` is the control side's budget of file descriptors.
+    pub fn spawn(mut self, lifecycle: &Lifecycle, descriptors: usize) {
         let mut supervisor = Supervisor::new(lifecycle, "the DNS refresher");
-        tokio::spawn(async move { while supervisor.must_restart(self.run()).await {} });
+        tokio::spawn(async move {
+            while supervisor.must_restart(self.run(descriptors)).await {
+                // The lookups ended with the panic. Whoever waited for one asks again.
+                self.names.asked.pin().clear();
+                self.waiting.drain().flat_map(|(_, waiters)| waiters).for_each(|done| done());
+            }
+        });
     }
 
-    async fn run(&mut self) {
-        let mut resolver = Arc::new(Resolver::from_system());
+    async fn run(&mut self, descriptors: usize) {
+        let mut lookups = Lookups {
+            resolver: Resolver::from_system().into(),
+            lanes: Lanes::new(descriptors),
+            running: JoinSet::new(),
+        };
         let mut sweeps = interval(Duration::from_millis(500));
         sweeps.set_missed_tick_behavior(MissedTickBehavior::Delay);
         loop {
             tokio::select! {
-                request = self.inbox.recv() => {
-                    let Some(Request { query, done }) = request else { return };
-                    let is_new = query.from_client;
-                    self.look_up(query, is_new, &resolver).push(done);
+                request = self.inbox.recv() => match request {
+                    Some(request) => self.take(request, &mut lookups),
+                    None => return,
+                },
+                Some(ended) = lookups.running.join_next() => {
+                    let (query, result) = ended.expect("a lookup catches its own panic");
+                    self.store(query, &result);
                 }
-                Some(Ok((query, result))) = self.lookups.join_next() => self.store(query, result),
-                _ = sweeps.tick(), if !self.entries.is_empty() => {
-                    let outdated = resolver.is_outdated();
-                    if outdated {
-                        resolver = Arc::new(Resolver::from_system());
-                    }
-                    for query in self.sweep(outdated, Tick::now()) {
-                        self.look_up(query, false, &resolver);
-                    }
-                }
+                _ = sweeps.tick() => self.refresh(&mut lookups),
             }
         }
     }
 
+    fn take(&mut self, Request { query, done }: Request, lookups: &mut Lookups) {
+        let has_come_meanwhile =
+            self.names.entries.pin().get(&query.name).is_some_and(|entry| !entry.is_stale(Tick::now()));
+        if has_come_meanwhile {
+            self.names.asked.pin().remove(&query.name);
+            return done();
+        }
+        self.look_up(query, lookups).push(done);
+    }
+
+    fn refresh(&mut self, lookups: &mut Lookups) {
+        let settings_changed = lookups.resolver.is_outdated();
+        if settings_changed {
+            lookups.resolver = Resolver::from_system().into();
+        }
+        lookups.lanes.forget_idle_shares();
+        let now = Tick::now();
+        self.forget_unneeded(now);
+        for query in self.due(settings_changed, now) {
+            self.look_up(query, lookups);
+        }
+    }
+
     /// Starts a lookup unless one is running, and returns who waits for it.
-    fn look_up(
-        &mut self,
-        query: DnsQuery,
-        new_from_client: bool,
-        resolver: &Arc<Resolver>,
-    ) -> &mut Vec<Box<dyn FnOnce() + Send>> {
+    fn look_up(&mut self, query: DnsQuery, lookups: &mut Lookups) -> &mut Vec<Box<dyn FnOnce() + Send>> {
         self.waiting.entry(query.name.clone()).or_insert_with(|| {
-            let (resolver, turns) = (resolver.clone(), self.turns[usize::from(new_from_client)].clone());
-            self.lookups.spawn(async move {
-                let lookup = async {
-                    let _turn = turns.acquire().await;
-                    resolver.look_up(&query.name).await
-                };
-                // The wait for a turn counts, so the queue of a dead server stays short.
-                let result = tokio::time::timeout(Duration::from_secs(10), lookup).await;
-                (query, result.unwrap_or_else(|_| Err(Failure::Unanswered("it timed out".into()))))
-            });
+            let known = self.names.entries.pin().get(&query.name).cloned();
+            lookups.start(query, known);
             Vec::new()
         })
     }
 
-    fn store(&mut self, DnsQuery { name, from_client }: DnsQuery, result: Result<Found, Failure>) {
-        let now = Tick::now();
-        let entries = self.entries.pin();
-        let previous = entries.get(&name);
-        let (answer, lifetime) = match (result, previous) {
-            (Ok(found), _) => (Ok(found.addresses.into()), found.lifetime),
-            (Err(Failure::Unanswered(_)), Some(previous)) => (previous.answer.clone(), RETRY_AFTER),
-            (Err(failure), _) => (Err(failure.to_string().into()), RETRY_AFTER),
-        };
-        let last_used = AtomicTick::default();
-        last_used.set(previous.map_or(now, |previous| previous.last_used.get()));
-        entries.insert(name.clone(), Entry { answer, expires: now + lifetime, last_used, from_client });
+    fn store(&mut self, DnsQuery { name, pattern }: DnsQuery, result: &Result<Found, Failure>) {
+        let (entries, now) = (self.names.entries.pin(), Tick::now());
+        if let Err(failure @ Failure::Unanswered(_)) = result
+            && entries.get(&name).is_some_and(|old| old.answer.is_ok() && old.last_lookup != LastLookup::Unanswered)
+            && self.outage_lines.allows(now)
+        {
+            warn!(%name, "{failure}; its last addresses keep serving");
+        }
+        let first = || Entry::unknown(pattern, now).after(result, now);
+        entries.update_or_insert_with(name.clone(), |old| old.after(result, now), first);
+        self.names.asked.pin().remove(&name);
         for done in self.waiting.remove(&name).into_iter().flatten() {
             done();
         }
     }
 
-    /// Forgets what is not needed, and returns the names to ask again.
-    fn sweep(&self, all: bool, now: Tick) -> Vec<DnsQuery> {
-        let entries = self.entries.pin();
-        let mut uses: Vec<Tick> =
-            entries.values().filter(|entry| entry.from_client).map(|entry| entry.last_used.get()).collect();
-        let excess = uses.len().saturating_sub(MAX_CLIENT_NAMES);
-        let crowded_out = (excess > 0).then(|| *uses.select_nth_unstable(excess).1);
+    fn forget_unneeded(&self, now: Tick) {
+        let entries = self.names.entries.pin();
         entries.retain(|_, entry| {
-            let last_used = entry.last_used.get();
-            let is_dead_end = entry.answer.is_err() && entry.expires <= now;
-            let is_surplus = is_dead_end || crowded_out.is_some_and(|cutoff| last_used < cutoff);
-            let kept_for = if entry.answer.is_ok() { REMEMBER_UNUSED_FOR } else { REFRESH_UNUSED_FOR };
-            now.since(last_used) < kept_for && !(entry.from_client && is_surplus)
+            let unused_for = now.since(entry.last_used.get());
+            match (&entry.answer, &entry.pattern) {
+                (Ok(_), _) => unused_for < REMEMBER_UNUSED_FOR,
+                (Err(_), None) => unused_for < REFRESH_UNUSED_FOR,
+                // A client may have made the name up, so it is not asked again until a client wants it.
+                (Err(_), Some(_)) => now < entry.expires,
+            }
         });
+        if entries.len() > MAX_CLIENT_NAMES {
+            for name in surplus(entries.iter(), MAX_CLIENT_NAMES) {
+                entries.remove(name);
+            }
+        }
+    }
+
+    /// The names in use that have expired, or `all` that are in use.
+    fn due(&self, all: bool, now: Tick) -> Vec<DnsQuery> {
+        let entries = self.names.entries.pin();
         let in_use = entries.iter().filter(|(_, entry)| now.since(entry.last_used.get()) < REFRESH_UNUSED_FOR);
         let due = in_use.filter(|(_, entry)| all || entry.expires <= now);
-        due.map(|(name, entry)| DnsQuery { name: name.clone(), from_client: entry.from_client }).collect()
+        due.map(|(name, entry)| DnsQuery { name: name.clone(), pattern: entry.pattern.clone() }).collect()
     }
+}
+
+impl Lookups {
+    fn start(&mut self, query: DnsQuery, known: Option<Entry>) {
+        // New names count against the route whose clients ask for them, and known ones against their zone.
+        let zone = query.name.as_str().split_once('.').map_or("", |(_, zone)| zone);
+        let share = self.lanes.share_of(match (&query.pattern, &known) {
+            (Some(pattern), None) => pattern,
+            _ => zone,
+        });
+        let is_failing = known.as_ref().is_some_and(|entry| entry.last_lookup == LastLookup::Unanswered);
+        let lane = if is_failing { Lane::Failing } else { Lane::Quick };
+        let resolver = self.resolver.clone();
+        self.running.spawn(async move {
+            let last_addresses = known.as_ref().map_or(&[][..], Entry::addresses);
+            let lookup = share.run(lane, || resolver.look_up_again(&query.name, last_addresses));
+            let result = match timeout(LOOKUP_TIMEOUT, AssertUnwindSafe(lookup).catch_unwind()).await {
+                Ok(Ok(result)) => result,
+                Ok(Err(_panic)) => Err(Failure::Unanswered("it panicked; please report this bug".into())),
+                Err(_elapsed) => Err(Failure::Unanswered("it timed out".into())),
+            };
+            (query, result)
+        });
+    }
+}
+
+/// Of the names that clients chose, those beyond `room`. The routes with the most names lose theirs, and first those
+/// without addresses, then those unused for longest.
+fn surplus<'a>(entries: impl Iterator<Item = (&'a HostName, &'a Entry)>, room: usize) -> Vec<&'a HostName> {
+    let mut by_route = HashMap::<&str, Vec<_>>::new();
+    for (name, entry) in entries {
+        if let Some(pattern) = &entry.pattern {
+            let worth = (entry.answer.is_ok(), entry.last_used.get());
+            by_route.entry(pattern).or_default().push((worth, name));
+        }
+    }
+    let mut ranked = Vec::new();
+    for mut names in by_route.into_values() {
+        names.sort_unstable_by_key(|(worth, _)| Reverse(*worth));
+        ranked.extend(names.into_iter().map(|(_, name)| name).enumerate());
+    }
+    ranked.sort_unstable_by_key(|(rank_in_route, _)| *rank_in_route);
+    ranked.into_iter().skip(room).map(|(_, name)| name).collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::{super::Cache, *};
 
+    fn query(name: &str, pattern: &str) -> DnsQuery {
+        DnsQuery { name: HostName::parse(name).unwrap(), pattern: Some(pattern.into()) }
+    }
+
+    fn found() -> Result<Found, Failure> {
+        Ok(Found { addresses: vec![[10, 0, 0, 1].into()], lifetime: Duration::from_secs(2), unanswered: None })
+    }
+
     #[test]
     fn a_name_that_was_long_unused_is_asked_again_and_still_outlasts_its_server() {
         let (cache, mut refresher) = Cache::new();
-        let query = DnsQuery { name: HostName::parse("b0.internal").unwrap(), from_client: true };
-        let addresses = vec![[10, 0, 0, 1].into()];
-        refresher.store(query.clone(), Ok(Found { addresses: addresses.clone(), lifetime: RETRY_AFTER }));
+        refresher.store(query("b0.internal", "b{id}"), &found());
 
         let next_day = Tick::now() + Duration::from_secs(24 * 3600);
-        assert_eq!(refresher.sweep(false, next_day), []);
-        assert_eq!(cache.get("b0.internal", next_day), Some((Ok(addresses.into()), true)));
-        assert_eq!(refresher.sweep(false, next_day), [query]);
+        refresher.forget_unneeded(next_day);
+        assert_eq!(refresher.due(false, next_day), []);
+        assert_eq!(cache.get("b0.internal", next_day), Some((Ok(found().unwrap().addresses.into()), true)));
+        assert_eq!(refresher.due(false, next_day), [query("b0.internal", "b{id}")]);
+    }
+
+    #[test]
+    fn a_route_whose_clients_fill_the_cache_crowds_out_only_its_own_names() {
+        let (cache, mut refresher) = Cache::new();
+        refresher.store(query("b0.internal", "b{id}"), &found());
+        for id in 0..2 * MAX_CLIENT_NAMES {
+            refresher.store(query(&format!("x{id}.wildcard.internal"), "x{id}"), &found());
+        }
+        refresher.forget_unneeded(Tick::now());
+        assert_eq!(refresher.names.entries.len(), MAX_CLIENT_NAMES);
+        assert!(cache.get("b0.internal", Tick::now()).is_some());
     }
 }

@@ -3,8 +3,9 @@
 //! An agent allows a client 200 connections, so only some services get a blocking query of their
 //! own. The rest are read again, a few at a time, whenever they are nudged.
 
-use std::{collections::BTreeMap, sync::Arc, time::Duration};
+use std::{collections::BTreeMap, net::IpAddr, sync::Arc, time::Duration};
 
+use futures::future::join_all;
 use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
 use tokio::{
@@ -22,7 +23,10 @@ use crate::{
         host::{HostName, Template},
         text::printable,
     },
-    route::{Routing, dns::DnsQuery},
+    route::{
+        Routing,
+        dns::{Cache, DnsQuery},
+    },
     source::Backoff,
     sys::clock::Tick,
     telemetry::{
@@ -108,9 +112,9 @@ impl Queries {
                 let _permit = self.reading_permits.acquire().await;
                 self.client.query(&path, &mut 0).await
             };
-            for instance in answer.iter_mut().flatten().filter(|instance| instance.ips.is_empty()) {
-                instance.ips = self.addresses_of(&instance.host).await;
-            }
+            let dns = &self.routing.dns;
+            let named = answer.iter_mut().flatten().filter(|instance| instance.ips.is_empty());
+            join_all(named.map(|instance| async { instance.ips = addresses_of(&instance.host, dns).await })).await;
             let pause = match answer {
                 Err(_) => Duration::from_secs(5),
                 Ok(_) if blocking_permit.is_none() => READ_AGAIN_AFTER,
@@ -121,16 +125,41 @@ impl Queries {
             sleep_until(not_before).await;
         }
     }
+}
 
-    async fn addresses_of(&self, host: &str) -> Vec<std::net::IpAddr> {
-        let Ok(name) = HostName::parse(host) else { return Vec::new() };
-        let dns = &self.routing.dns;
-        if dns.get(name.as_str(), Tick::now()).is_none_or(|(_, is_stale)| is_stale) {
-            dns.learn(DnsQuery { name: name.clone(), from_client: false }).await;
-        }
-        match dns.get(name.as_str(), Tick::now()) {
-            Some((Ok(addresses), _)) => addresses.to_vec(),
-            _ => Vec::new(),
+async fn addresses_of(host: &str, dns: &Cache) -> Vec<IpAddr> {
+    let Ok(name) = HostName::parse(host) else { return Vec::new() };
+    if dns.get(name.as_str(), Tick::now()).is_none_or(|(_, is_stale)| is_stale) {
+        dns.learn(DnsQuery { name: name.clone(), pattern: None }).await;
+    }
+    match dns.get(name.as_str(), Tick::now()) {
+        Some((Ok(addresses), _)) => addresses.to_vec(),
+        _ => Vec::new(),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures::FutureExt;
+
+    use super::*;
+    use crate::api::learned::LearnedName;
+
+    #[test]
+    fn an_instances_name_waits_for_dns_if_its_addresses_are_stale() {
+        let addresses = vec![IpAddr::from([10, 0, 0, 1])];
+        for (age_ms, at_once) in [(0, Some(addresses.clone())), (3_600_000, None)] {
+            let (cache, _idle_refresher) = Cache::new();
+            let known = LearnedName {
+                name: "redis.internal".into(),
+                addresses: addresses.clone(),
+                pattern: None,
+                answered_ms_ago: age_ms,
+                expired_ms_ago: age_ms,
+                used_ms_ago: age_ms,
+            };
+            cache.import(vec![known], Tick::now());
+            assert_eq!(addresses_of("redis.internal", &cache).now_or_never(), at_once);
         }
     }
 }
