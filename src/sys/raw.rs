@@ -3,7 +3,12 @@
 #![allow(unsafe_code)]
 
 use std::{
-    os::fd::{AsFd, AsRawFd},
+    io,
+    os::{
+        fd::{AsFd, AsRawFd},
+        unix::process::CommandExt,
+    },
+    process::Command,
     time::Duration,
 };
 
@@ -37,4 +42,26 @@ pub fn release_free_memory() {
     unsafe {
         libc::malloc_trim(0);
     }
+}
+
+/// Makes the child fork and exit, so that the program runs as an orphan. Just before it starts, the orphan writes its
+/// process id to its standard input, which must be a socket.
+pub fn fork_again_before_exec(command: &mut Command) {
+    let fork_again = || {
+        // SAFETY: the child has one thread, and fork, _exit, getpid and write are async-signal-safe. `write` reads
+        // only the bytes of `pid`.
+        let has_failed = unsafe {
+            match libc::fork() {
+                -1 => true,
+                0 => {
+                    let pid = libc::getpid().to_ne_bytes();
+                    libc::write(libc::STDIN_FILENO, pid.as_ptr().cast(), pid.len()) < 0
+                }
+                _ => libc::_exit(0),
+            }
+        };
+        if has_failed { Err(io::Error::last_os_error()) } else { Ok(()) }
+    };
+    // SAFETY: the closure neither allocates nor takes a lock, either of which could hang after a fork.
+    unsafe { command.pre_exec(fork_again) };
 }
