@@ -28,6 +28,7 @@ use tokio::{
     task::JoinSet,
     time::{sleep, timeout},
 };
+use tokio_util::task::AbortOnDropHandle;
 
 use crate::{
     control::clients::{Client, Clients, GRACE},
@@ -50,13 +51,14 @@ struct Admin {
     scraping: Arc<Mutex<()>>,
 }
 
-pub fn serve(socket: &OwnedFd, proxy: Arc<Proxy>, lifecycle: Lifecycle) -> io::Result<()> {
+/// Serves until the handle is dropped.
+pub fn serve(socket: &OwnedFd, proxy: Arc<Proxy>, lifecycle: Lifecycle) -> io::Result<AbortOnDropHandle<()>> {
     crate::sys::socket::listen(socket)?;
     let listener = TcpListener::from_std(socket.try_clone()?.into())?;
     let mut supervisor = Supervisor::new(&lifecycle, "the admin port");
     let admin = Arc::new(Admin { proxy, lifecycle, scraping: Arc::default() });
-    tokio::spawn(async move { while supervisor.must_restart(accept(&listener, &admin)).await {} });
-    Ok(())
+    let task = tokio::spawn(async move { while supervisor.must_restart(accept(&listener, &admin)).await {} });
+    Ok(AbortOnDropHandle::new(task))
 }
 
 async fn accept(listener: &TcpListener, admin: &Arc<Admin>) {
@@ -123,9 +125,15 @@ impl Admin {
     async fn answer(&self, request: Request<Incoming>) -> Response<Full<Bytes>> {
         let (status, body) = match (request.method(), request.uri().path()) {
             (&Method::GET | &Method::HEAD, "/metrics") => self.scrape().await,
+            (&Method::GET | &Method::HEAD, "/healthz") if self.lifecycle.is_hung() => {
+                (StatusCode::SERVICE_UNAVAILABLE, "a worker does not answer\n".into())
+            }
             (&Method::GET | &Method::HEAD, "/healthz") => (StatusCode::OK, "ok\n".into()),
             (&Method::GET | &Method::HEAD, "/readyz") => {
-                let readiness = self.lifecycle.readiness();
+                let readiness = match request.uri().query() {
+                    Some("exclude=drain-delay") => self.lifecycle.readiness_until_listeners_close(),
+                    _ => self.lifecycle.readiness(),
+                };
                 (if readiness.ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, readiness.to_string())
             }
             (&Method::GET | &Method::HEAD, _) => (StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n".into()),

@@ -1,14 +1,16 @@
 //! Asks a running gateway.
 
 use std::{
-    io::{BufRead, BufReader, ErrorKind, Write},
+    io::{self, BufRead, BufReader, ErrorKind, Write},
     os::unix::net::UnixStream,
-    path::Path,
+    path::{Path, PathBuf},
     time::Duration,
 };
 
 use anyhow::{Context, anyhow};
+use percent_encoding::{NON_ALPHANUMERIC, utf8_percent_encode};
 use serde::de::DeserializeOwned;
+use socket2::{Domain, SockAddr, Socket, Type};
 
 use super::request::Request;
 use crate::model::text::printable;
@@ -23,10 +25,26 @@ pub fn ask<T: DeserializeOwned>(path: &Path, request: &Request) -> anyhow::Resul
     read_answer(BufReader::new(stream))
 }
 
+/// Where a process that runs with `--stand-by` answers for its own instance, whoever has the socket at `control`.
+pub fn instance_socket(control: &Path, instance: &str) -> PathBuf {
+    const ESCAPED: &percent_encoding::AsciiSet = &NON_ALPHANUMERIC.remove(b'-');
+    control.with_added_extension("instances").join(utf8_percent_encode(instance, ESCAPED).to_string())
+}
+
+/// Fails with `WouldBlock` if the gateway hangs and its queue has filled, where a plain connect would wait for ever.
+fn open(path: &Path, patience: Duration) -> io::Result<UnixStream> {
+    let socket = Socket::new(Domain::UNIX, Type::STREAM, None)?;
+    socket.set_read_timeout(Some(patience))?;
+    socket.set_write_timeout(Some(patience))?;
+    socket.connect(&SockAddr::unix(path)?)?;
+    Ok(socket.into())
+}
+
 /// Whether a gateway listens at `path`. One that we may not talk to is an error.
 pub fn answers(path: &Path) -> anyhow::Result<bool> {
-    match UnixStream::connect(path) {
+    match open(path, Duration::from_millis(1)) {
         Ok(_) => Ok(true),
+        Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(true),
         Err(error) if matches!(error.kind(), ErrorKind::NotFound | ErrorKind::ConnectionRefused) => Ok(false),
         Err(error) if error.kind() == ErrorKind::PermissionDenied => {
             Err(error).with_context(|| format!("{} belongs to another user; run as that user", path.display()))
@@ -37,15 +55,14 @@ pub fn answers(path: &Path) -> anyhow::Result<bool> {
 
 /// Sends the request, and leaves the answer to be read.
 pub fn connect(path: &Path, request: &Request, patience: Duration) -> anyhow::Result<UnixStream> {
-    let mut stream = UnixStream::connect(path).map_err(|error| match error.kind() {
+    let mut stream = open(path, patience).map_err(|error| match error.kind() {
         ErrorKind::PermissionDenied => anyhow!("{} belongs to another user; run as that user", path.display()),
+        ErrorKind::WouldBlock => anyhow!("the gateway does not answer"),
         _ => anyhow!(
             "no gateway answers on {} ({error}); give the path that `snigate run` has in --control",
             path.display()
         ),
     })?;
-    stream.set_read_timeout(Some(patience))?;
-    stream.set_write_timeout(Some(patience))?;
     stream.write_all(format!("{}\n", serde_json::to_string(request)?).as_bytes()).context("the gateway hung up")?;
     Ok(stream)
 }

@@ -6,6 +6,10 @@ mod housekeeping;
 mod options;
 mod process;
 mod reload;
+mod serving;
+mod signals;
+mod stand_by;
+mod watchdog;
 mod wiring;
 
 use std::{

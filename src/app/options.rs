@@ -67,6 +67,9 @@ pub struct Options {
     /// If a gateway answers on --control, take its listeners and connections
     #[arg(long, help_heading = "Process", requires = "control")]
     pub take_over: bool,
+    /// After handing over to another --instance, stay, and serve again if that one dies or is stopped
+    #[arg(long, help_heading = "Process", env = "SNIGATE_STAND_BY")]
+    pub stand_by: bool,
     /// Names this process among those that share a control socket, such as its pod's UID
     #[arg(long, value_name = "NAME", help_heading = "Process", env = "SNIGATE_INSTANCE")]
     pub instance: Option<String>,

@@ -132,9 +132,15 @@ impl Command {
                 };
                 control.show(&request, say).map(drop)
             }
-            Self::Ready { instance, control } => {
-                let request = Request::Ready { instance: instance.filter(|name| !name.is_empty()) };
-                finding_unless(control.show(&request, Readiness::to_string)?.ready)
+            Self::Ready { instance, mut control } => {
+                let instance = instance.filter(|name| !name.is_empty());
+                if let Some(instance) = &instance {
+                    let own_socket = client::instance_socket(&control.socket.control, instance);
+                    if matches!(client::answers(&own_socket), Ok(true)) {
+                        control.socket.control = own_socket;
+                    }
+                }
+                finding_unless(control.show(&Request::Ready { instance }, Readiness::to_string)?.ready)
             }
             Self::Upgrade(control) => control
                 .show(&Request::Upgrade, |new: &Upgraded| format!("process {} has taken over\n", new.pid))

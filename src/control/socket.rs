@@ -12,6 +12,8 @@ use rustix::fs::{Mode, fchmod};
 use socket2::{Domain, SockAddr, Type};
 use tokio::net::UnixListener;
 
+use crate::api::client;
+
 /// Bound under a name of its own, until it is moved to its path in one step.
 pub struct Socket {
     pub listener: UnixListener,
@@ -45,6 +47,19 @@ impl Socket {
             .with_context(|| format!("cannot put the control socket at {}", self.path.display()))?;
         self.current.clone_from(&self.path);
         Ok(())
+    }
+
+    /// Removes the sockets that killed processes have left in this one's directory.
+    pub fn remove_dead_neighbours(&self) {
+        let Some(Ok(entries)) = self.path.parent().map(fs::read_dir) else { return };
+        for entry in entries.flatten() {
+            // One that is still being prepared may not be listening yet.
+            let is_published = !entry.file_name().as_encoded_bytes().starts_with(b".");
+            let is_socket = entry.file_type().is_ok_and(|kind| kind.is_socket());
+            if is_published && is_socket && matches!(client::answers(&entry.path()), Ok(false)) {
+                _ = fs::remove_file(entry.path());
+            }
+        }
     }
 }
 

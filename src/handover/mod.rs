@@ -8,7 +8,7 @@
 
 mod channel;
 mod give;
-mod retirement;
+mod history;
 mod take;
 #[cfg(test)]
 mod tests;
@@ -18,7 +18,7 @@ use std::os::unix::net::UnixStream;
 use tokio::sync::OwnedSemaphorePermit;
 
 pub use give::give;
-pub use retirement::{has_retired, record_retirement};
+pub use history::History;
 pub use take::{Received, Receiver};
 
 use crate::{
@@ -33,12 +33,12 @@ pub struct Identity {
     pub instance: Option<String>,
 }
 
-/// A new process that has been welcomed.
+/// A new process whose request to take over has been granted.
 pub struct Successor {
     pub stream: UnixStream,
     pub pid: Option<i32>,
     pub instance: Option<String>,
-    /// Keeps any other out.
+    /// Keeps any other new process out while this one takes over.
     pub turn: OwnedSemaphorePermit,
 }
 
@@ -60,7 +60,7 @@ pub fn judge(request: &TakeOverRequest, ours: &Identity, connections: u32) -> Re
         ))
     } else if request.capacity < connections {
         Err(format!(
-            "the new process has descriptors for {} connections, and {connections} are open; raise its limit (ulimit -n)",
+            "the new process has file descriptors for {} connections, and {connections} are open; raise its limit (ulimit -n)",
             request.capacity
         ))
     } else {

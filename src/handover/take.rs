@@ -31,7 +31,7 @@ use crate::{
 };
 
 /// The old process may be busy building a large table.
-const WELCOME_TIMEOUT: Duration = Duration::from_secs(10);
+const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 const ATTEMPTS: u32 = 3;
 
 pub struct Receiver {
@@ -48,7 +48,7 @@ pub struct Received {
     pub channel: Option<Channel>,
 }
 
-/// What is ours so far.
+/// What the old process has committed so far, over all attempts.
 #[derive(Default)]
 struct Committed {
     sockets: Option<Sockets>,
@@ -80,20 +80,23 @@ impl Receiver {
             attempt += 1;
         };
         info!(connections = committed.connections, elapsed_ms = began.elapsed().as_millis() as u64, "took over");
-        let sockets = committed.sockets.map_or_else(|| Sockets::bind(&self.listeners, self.admin), Ok)?;
+        let sockets = match committed.sockets {
+            Some(sockets) => sockets,
+            None => Sockets::bind(&self.listeners, self.admin)?,
+        };
         Ok(Received { sockets, channel })
     }
 
     fn exchange(&self, committed: &mut Committed) -> anyhow::Result<Channel> {
-        let channel = self.apply()?;
+        let channel = self.request()?;
         loop {
             let Frame { message, bytes, descriptors } = channel.receive().or_else(|error| decline(&channel, error))?;
             match message {
                 Message::Sockets { sockets } => {
                     let sockets =
                         agree(&channel, self.sockets_from(&sockets, descriptors, committed.sockets.as_ref()))?;
-                    // Newcomers wait in the kernel's queue until every connection is counted here, or
-                    // they would take the descriptors and the places under caps of those still to come.
+                    // New connections wait in the kernel's queue until every old one is counted here. Otherwise they
+                    // would use up the file descriptors, and the room under the limits, that the old ones need.
                     block_on(self.proxy.prepare_to_accept_on(&sockets.listeners));
                     committed.sockets = Some(sockets);
                 }
@@ -110,7 +113,7 @@ impl Receiver {
         }
     }
 
-    fn apply(&self) -> anyhow::Result<Channel> {
+    fn request(&self) -> anyhow::Result<Channel> {
         let request = TakeOverRequest {
             versions: VERSIONS.into(),
             group: self.identity.group.clone(),
@@ -118,14 +121,14 @@ impl Receiver {
             network_namespace: sys::process::network_namespace(),
             capacity: self.proxy.limits.budget.connections.saturating_sub(self.proxy.limits.active()),
         };
-        let stream = client::connect(&self.control, &Request::TakeOver(request), WELCOME_TIMEOUT)?;
+        let stream = client::connect(&self.control, &Request::TakeOver(request), REPLY_TIMEOUT)?;
         // A byte at a time: reading ahead would drop the descriptors of the first offer.
         let TakeOverReply { version, connections } = client::read_answer(BufReader::with_capacity(1, &stream))?;
         ensure!(
             VERSIONS.contains(&version),
             "the old process chose version {version} of the exchange, which this one does not speak"
         );
-        // Now, and not while a batch stands still.
+        // Growing the table takes milliseconds, so do it before any connection is paused.
         let others = self.proxy.limits.budget.control_descriptors as u64;
         sys::process::grow_descriptor_table(&stream, 2 * u64::from(connections) + others);
         Ok(Channel::new(stream)?)
@@ -145,11 +148,12 @@ impl Receiver {
             descriptors.len()
         );
         let offered = names.iter().copied().zip(descriptors).collect();
-        let sockets = earlier.map_or_else(
-            || Sockets::reuse_or_bind(&self.listeners, self.admin, offered),
-            |earlier| Ok(earlier.clone()),
-        )?;
-        sockets.listen().map(|()| sockets)
+        let sockets = match earlier {
+            Some(earlier) => earlier.clone(),
+            None => Sockets::reuse_or_bind(&self.listeners, self.admin, offered)?,
+        };
+        sockets.listen()?;
+        Ok(sockets)
     }
 }
 

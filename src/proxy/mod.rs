@@ -129,6 +129,11 @@ impl Proxy {
         self.ask_all(Worker::stop_accepting).await;
     }
 
+    /// Returns once every worker has been round its loop.
+    pub async fn ping(&self) {
+        self.ask_all(|_| ()).await;
+    }
+
     pub async fn is_accepting(&self) -> bool {
         self.mailboxes[0].ask(|worker| worker.acceptor.has_listeners()).await
     }

@@ -2,7 +2,7 @@
 //!
 //! It is unready until every check has passed once. A check that fails later shows in the
 //! metrics and in `/readyz`, but leaves the process ready: the last good routes keep serving.
-//! Only a breakdown, where a bug has stopped a task, makes it unready again.
+//! Only a breakdown, where a bug has stopped a task or hung a worker, makes it unready again.
 
 use std::{
     collections::BTreeMap,
@@ -20,8 +20,16 @@ pub enum Phase {
     #[default]
     Starting,
     Serving,
+    /// It has handed over, and would serve again.
+    StandingBy,
+    /// It has been told to stop, and still accepts.
     Draining,
+    /// It has closed its listeners.
+    Closing,
 }
+
+/// The note by which every release shows that it has been told to stop. A process that stands by looks for it.
+pub const DRAINING: &str = "draining";
 
 #[derive(Clone, Debug, Default)]
 pub struct Lifecycle(watch::Sender<State>);
@@ -29,6 +37,7 @@ pub struct Lifecycle(watch::Sender<State>);
 #[derive(Debug, Default)]
 struct State {
     phase: Phase,
+    has_hung_worker: bool,
     checks: BTreeMap<u64, Status>,
 }
 
@@ -83,7 +92,29 @@ impl Lifecycle {
         self.0.send_modify(|state| state.phase = phase);
     }
 
+    pub fn phase(&self) -> Phase {
+        self.0.borrow().phase
+    }
+
+    pub fn set_hung(&self, has_hung_worker: bool) {
+        self.0.send_modify(|state| state.has_hung_worker = has_hung_worker);
+    }
+
+    /// Whether only a restart will help.
+    pub fn is_hung(&self) -> bool {
+        self.0.borrow().has_hung_worker
+    }
+
     pub fn readiness(&self) -> Readiness {
+        self.readiness_in(&[Phase::Serving, Phase::StandingBy])
+    }
+
+    /// For the kubelet, since kube-proxy sends a terminating pod clients only while that pod is ready.
+    pub fn readiness_until_listeners_close(&self) -> Readiness {
+        self.readiness_in(&[Phase::Serving, Phase::Draining])
+    }
+
+    fn readiness_in(&self, ready_phases: &[Phase]) -> Readiness {
         let state = self.0.borrow();
         let note = |status: &Status| match (&status.problem, status.is_awaited()) {
             (Some(problem), true) => Some(format!("waiting for {}: {problem}", status.subject)),
@@ -94,11 +125,15 @@ impl Lifecycle {
         let mut notes: Vec<String> = state.checks.values().filter_map(note).collect();
         match state.phase {
             Phase::Starting if notes.is_empty() => notes.push("starting".into()),
-            Phase::Draining => notes.insert(0, "draining".into()),
+            Phase::StandingBy => notes.insert(0, "standing by".into()),
+            Phase::Draining | Phase::Closing => notes.insert(0, DRAINING.into()),
             Phase::Starting | Phase::Serving => {}
         }
-        let is_broken = state.checks.values().any(|status| status.is_broken);
-        Readiness { ready: state.phase == Phase::Serving && !is_broken, notes }
+        if state.has_hung_worker {
+            notes.push("a worker does not answer".into());
+        }
+        let is_broken = state.has_hung_worker || state.checks.values().any(|status| status.is_broken);
+        Readiness { ready: ready_phases.contains(&state.phase) && !is_broken, notes }
     }
 }
 

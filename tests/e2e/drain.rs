@@ -16,6 +16,7 @@ fn it_turns_unready_and_accepts_through_the_delay_until_a_second_signal() {
     let (mut gateway, _backend) = gateway("{delay: 10m}");
     gateway.process.signal(Signal::TERM);
     becomes(|| gateway.get("/readyz"), (503, "not ready\ndraining\n".into()));
+    assert_eq!(gateway.get("/readyz?exclude=drain-delay"), (200, "ready\ndraining\n".into()));
     assert_eq!((gateway.command("ready").status, gateway.get("/healthz").0), (1, 200));
     assert!(gateway.connect("a.example").is_alive());
 
@@ -29,6 +30,7 @@ fn it_stops_accepting_and_exits_as_soon_as_no_connection_is_left() {
     let connection = gateway.connect("a.example");
     gateway.process.signal(Signal::TERM);
     eventually("the port is closed", || TcpStream::connect(gateway.address).is_err());
+    assert_eq!(gateway.get("/readyz?exclude=drain-delay").0, 503);
     assert!(connection.is_alive());
 
     drop(connection);

@@ -17,6 +17,7 @@ mod observing;
 mod proxy_protocol;
 mod relay;
 mod routing;
+mod stand_by;
 mod take_over;
 
 mod chart;

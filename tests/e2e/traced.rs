@@ -3,6 +3,8 @@
 //! With these connections there are five offers: the listeners, three batches, and the end. For each
 //! the new process reads twice, writes its acceptance, and reads twice more for the commit.
 
+use std::{fs, io::Write};
+
 use rustix::process::Signal;
 
 use crate::{
@@ -13,6 +15,7 @@ use crate::{
 const CONNECTIONS: usize = 250;
 const BATCH: usize = 120;
 const OFFERS: usize = 5;
+const STRACE: &str = "strace -D -f -qq -o /dev/null";
 const SLOWLY: &str = "strace -D -f -qq -o /dev/null -e trace=sendmsg -e inject=sendmsg:delay_enter=200ms";
 
 struct Scene {
@@ -23,15 +26,19 @@ struct Scene {
 
 impl Scene {
     fn new() -> Self {
+        Self::under("env")
+    }
+
+    fn under(wrapper: &str) -> Self {
         let backend = Backend::named("b");
-        let old = Launch::new().config("").args("--take-over --workers=1").route("a.example", backend.address).start();
+        let launch = Launch::new().config("").args("--take-over --workers=1").route("a.example", backend.address);
+        let old = launch.under(wrapper).start();
         Self { open: (0..CONNECTIONS).map(|_| old.connect("a.example")).collect(), old, _backend: backend }
     }
 
     /// A new process that gets `signal` as it enters `call` for the `nth` time.
     fn successor(&self, signal: &str, (call, nth): (&str, usize)) -> Process {
-        let strace =
-            format!("strace -D -f -qq -o /dev/null -e trace={call} -e inject={call}:signal={signal}:when={nth}");
+        let strace = format!("{STRACE} -e trace={call} -e inject={call}:signal={signal}:when={nth}");
         self.old.launch.clone().under(&strace).spawn()
     }
 
@@ -132,4 +139,55 @@ fn a_close_reaches_the_client_while_a_hung_successor_holds_its_socket() {
     scene.old.logged("the take-over failed");
     scene.old.command("close --all").success();
     assert!(scene.open.iter().all(|connection| read_rest(&connection.stream) == (vec![], None)));
+}
+
+#[test]
+fn the_old_process_killed_at_any_commit_loses_only_what_it_still_held() {
+    for offer in 0..OFFERS {
+        // It sends each offer, and then its commit.
+        let strace = format!("{STRACE} -e trace=sendmsg -e inject=sendmsg:signal=KILL:when={}", 2 * offer + 2);
+        let mut scene = Scene::under(&strace);
+        let new = scene.old.launch.clone().under("env").start();
+        assert_eq!(scene.old.process.wait(), None, "{offer}");
+        new.logged("the old process is gone");
+        assert_eq!((scene.survivors(), new.reach("a.example")), (committed(offer), "b".into()), "{offer}");
+    }
+}
+
+#[test]
+fn a_worker_that_hangs_fails_the_probes_and_hands_nothing_over() {
+    // The one worker stands still in the dial after those of the scene.
+    let strace = format!("{STRACE} -e trace=connect -e inject=connect:delay_enter=20s:when={}", CONNECTIONS + 1);
+    let scene = Scene::under(&strace);
+    let probes = || (scene.old.get("/healthz").0, scene.old.get("/readyz").0, scene.old.command("ready").status);
+    assert_eq!(probes(), (200, 200, 0));
+    scene.old.dial().write_all(&hello("a.example")).unwrap();
+    becomes(probes, (503, 503, 1));
+    assert_eq!(scene.old.launch.clone().under("env").fail().0, 1);
+
+    becomes(probes, (200, 200, 0));
+    assert_eq!((scene.survivors(), scene.old.reach("a.example")), (CONNECTIONS, "b".into()));
+}
+
+#[test]
+fn when_no_process_or_thread_can_be_started_an_upgrade_fails_cleanly_and_a_take_over_works() {
+    let backend = Backend::named("b");
+    let launch = Launch::new().args("--take-over").route("a.example", backend.address);
+    // A first run counts the threads that a start makes. In the second, as under a pids limit, all later ones fail.
+    let calls = "clone,clone3,fork,vfork";
+    let trace = launch.path("trace");
+    let counted = launch.clone().under(&format!("strace -D -qq -o {} -e trace={calls}", trace.display())).start();
+    let threads = fs::read_to_string(trace).unwrap().lines().filter(|line| line.starts_with("clone")).count();
+    drop(counted);
+    let strace = format!(
+        "{STRACE} -e trace={calls} -e inject=clone3:error=EAGAIN:when={}+ -e inject=clone,fork,vfork:error=EAGAIN",
+        threads + 1
+    );
+    let mut old = launch.clone().under(&strace).start();
+    let connection = old.connect("a.example");
+
+    assert_says(old.command("upgrade").err, &["cannot start", "keeps serving"]);
+    let _new = launch.start();
+    assert_eq!(old.process.wait(), Some(0));
+    assert!(connection.is_alive());
 }

@@ -1,0 +1,138 @@
+//! Instances that share a control socket under `--stand-by`, as a node's pods do. `nodes` has them under a kubelet.
+
+use std::{fs, os::unix::net::UnixStream};
+
+use rustix::process::Signal;
+use socket2::{Domain, SockAddr, Socket, Type};
+
+use crate::rig::{backend::refusing, *};
+
+struct Node {
+    launch: Launch,
+    /// Keeps two ports free for the gateways, which must find the same ones each time.
+    _ports: [Socket; 2],
+    _backend: Backend,
+}
+
+impl Node {
+    fn new() -> Self {
+        let (backend, (listen, listen_port), (admin, admin_port)) = (Backend::named("b"), refusing(), refusing());
+        let launch = Launch::new()
+            .config("drain: {delay: 1h}")
+            .args(&format!("--take-over --stand-by --listen={listen} --admin={admin}"))
+            .route("a.example", backend.address);
+        Self { launch, _ports: [listen_port, admin_port], _backend: backend }
+    }
+
+    fn pod(&self, name: &str) -> Launch {
+        self.launch.clone().env("SNIGATE_INSTANCE", name)
+    }
+}
+
+/// The exit status and the output of a pod's probe.
+fn probe(any: &Gateway, pod: &str) -> (i32, String) {
+    let answer = any.command(&format!("ready --instance={pod}"));
+    (answer.status, answer.out)
+}
+
+fn ready(notes: &str) -> (i32, String) {
+    (0, format!("ready\n{notes}"))
+}
+
+#[test]
+fn a_successor_that_is_stopped_gives_every_connection_back() {
+    let node = Node::new();
+    let mut old = node.pod("old").start();
+    let open: Vec<_> = (0..200).map(|_| old.connect("a.example")).collect();
+    for attempt in ["first", "second"] {
+        let mut new = node.pod(attempt).start();
+        becomes(|| probe(&new, "old"), ready("standing by\n"));
+        assert_eq!(probe(&new, attempt), ready(""));
+        new.process.signal(Signal::TERM);
+        assert_eq!(new.process.wait(), Some(0));
+        becomes(|| probe(&old, "old"), ready(""));
+    }
+    assert!(open.iter().all(Connection::is_alive));
+    assert_eq!((old.active(), old.process.exit()), (200, None));
+    assert_eq!(old.reach("a.example"), "b");
+}
+
+#[test]
+fn a_stand_by_that_is_stopped_leaves_at_once_and_a_draining_gateway_never_stands_by() {
+    let node = Node::new();
+    let mut first = node.pod("first").start();
+    let connection = first.connect("a.example");
+    let mut second = node.pod("second").start();
+    first.process.signal(Signal::TERM);
+    assert_eq!(first.process.wait(), Some(0));
+
+    second.process.signal(Signal::TERM);
+    second.logged("draining");
+    let third = node.pod("third").start();
+    assert_eq!(second.process.wait(), Some(0));
+    assert!(connection.is_alive());
+    assert_eq!(third.get("/readyz"), (200, "ready\n".into()));
+}
+
+#[test]
+fn a_successor_that_dies_is_followed_by_the_old_one_and_then_serves_only_as_a_last_resort() {
+    let node = Node::new();
+    let mut old = node.pod("old").start();
+    node.pod("new").start().process.kill();
+    becomes(|| old.log("ready").len(), 2);
+    let connection = old.connect("a.example");
+
+    let restarted = node.pod("new").spawn();
+    restarted.wait_until_it_says("delete this pod");
+    assert_eq!((probe(&old, "new").0, probe(&old, "old")), (1, ready("")));
+
+    old.process.signal(Signal::TERM);
+    assert_eq!(old.process.wait(), Some(0));
+    becomes(|| probe(&old, "new"), ready(""));
+    assert!(connection.is_alive());
+}
+
+#[test]
+fn a_restarted_stand_by_stands_by_again() {
+    let node = Node::new();
+    let mut old = node.pod("old").start();
+    let mut new = node.pod("new").start();
+    old.logged("standing by");
+    old.process.kill();
+    let restarted = node.pod("old").spawn();
+    becomes(|| probe(&new, "old"), ready("standing by\n"));
+    assert!(new.log("handing over").is_empty());
+
+    new.process.kill();
+    let restarted = Gateway::of(restarted, &node.launch);
+    restarted.logged("ready");
+    assert_eq!(restarted.reach("a.example"), "b");
+}
+
+#[test]
+fn a_successor_waits_for_a_gateway_that_hangs_until_it_is_killed() {
+    let node = Node::new();
+    let mut hung = node.pod("hung").start();
+    hung.process.signal(Signal::STOP);
+    // Its probes fill the socket's queue, after which a plain connect would block.
+    let path = SockAddr::unix(node.launch.path("control")).unwrap();
+    while Socket::new(Domain::UNIX, Type::STREAM.nonblocking(), None).unwrap().connect(&path).is_ok() {}
+
+    let new = node.pod("new").spawn();
+    eventually("it says why it waits", || probe(&hung, "new").1.contains("the running gateway does not answer"));
+    hung.process.kill();
+    let new = Gateway::of(new, &node.launch);
+    new.logged("ready");
+    assert_eq!(new.reach("a.example"), "b");
+
+    let _next = node.pod("next").start();
+    let sockets = fs::read_dir(node.launch.path("control.instances")).unwrap().map(|entry| entry.unwrap().path());
+    assert_eq!(Vec::from_iter(sockets.map(|socket| UnixStream::connect(socket).is_ok())), [true, true]);
+}
+
+#[test]
+fn it_needs_an_instance_name() {
+    let (status, said) = Node::new().launch.fail();
+    assert_eq!(status, 2);
+    assert_says(said, &["--stand-by needs --take-over and --instance"]);
+}
