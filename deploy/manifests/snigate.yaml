@@ -189,6 +189,7 @@ spec:
       labels:
         app.kubernetes.io/name: snigate
         app.kubernetes.io/instance: "snigate"
+        snigate.io/endpoint-of: "snigate"
       annotations:
         checksum/listeners: "9fe95eca5cee9e4e1e61edf1fd30a2921795b6d21eb3b8e67a53d4f9be51fb98"
         kubectl.kubernetes.io/default-container: snigate
@@ -237,7 +238,7 @@ spec:
               protocol: TCP
           readinessProbe:
             httpGet:
-              path: /readyz
+              path: /readyz?exclude=drain-delay
               port: admin
             failureThreshold: 3
             periodSeconds: 2
@@ -249,6 +250,7 @@ spec:
             failureThreshold: 6
             periodSeconds: 10
             timeoutSeconds: 5
+            terminationGracePeriodSeconds: 5
           terminationMessagePolicy: FallbackToLogsOnError
           resources:
             limits:

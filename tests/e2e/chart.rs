@@ -178,14 +178,42 @@ fn with_take_over_on_the_new_pod_inherits_and_each_probe_asks_its_own_process() 
             container["readinessProbe"]["exec"]["command"].as_array().unwrap()[1..].iter().filter_map(Value::as_str);
         let ready = || ["old", "new"].map(|uid| run(in_container(container, uid).args(probe.clone())).status == 0);
 
-        let mut old = on_loopback(start("old"));
+        let old = on_loopback(start("old"));
         let connection = old.connect("x.example");
         assert_eq!(ready(), [true, false]);
         let _new = on_loopback(start("new"));
-        assert_eq!(old.process.wait(), Some(0));
-        let restarted = start("old");
-        restarted.wait_until_it_says("standing by");
+        old.logged("standing by");
+        assert_eq!(ready(), [true, true]);
+        drop(old);
         assert_eq!(ready(), [false, true]);
         assert!(connection.is_alive());
+    });
+}
+
+#[test]
+fn the_services_move_to_the_endpoint_pods_once_some_are_ready_and_those_keep_their_image() {
+    isolated(|| {
+        let cluster = Cluster::start("snigate");
+        let upgrade = |values: &str| {
+            let command = "upgrade --install snigate snigate -n snigate --reuse-values --set=takeOver.enabled=true";
+            helm(&cluster, &format!("{command},{values}")).success()
+        };
+        let report_ready = |name: &str| {
+            let status = r#"{"status":{"numberReady":1}}"#;
+            cluster.kubectl(&format!("-n snigate patch daemonset {name} --subresource=status -p {status}"));
+        };
+        let selector = || cluster.get("-n snigate service snigate")["spec"]["selector"].take();
+        let image = || pod_of(&cluster, "daemonset snigate-endpoint")["containers"][0]["image"].take();
+
+        upgrade("image.tag=a");
+        report_ready("snigate");
+        assert_says(upgrade("image.tag=b"), &["run the same `helm upgrade` again"]);
+        assert_eq!((selector()["app.kubernetes.io/name"].take(), image()), (json!("snigate"), json!("snigate:b")));
+
+        report_ready("snigate-endpoint");
+        upgrade("image.tag=c");
+        assert_eq!((selector(), image()), (json!({"snigate.io/endpoint-of": "snigate"}), json!("snigate:b")));
+        upgrade("takeOver.endpointImage=pause");
+        assert_eq!(image(), "pause");
     });
 }

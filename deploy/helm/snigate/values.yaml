@@ -133,8 +133,12 @@ takeOver:
   # The kubelet makes the directory for root, so the default is uid 0, with no capabilities. For any other uid, make
   # the directory on each node yourself. A pod cannot take over from one with another uid.
   runAsUser: 0
-  # Between the old process's exit and the new pod's next probe, Services have no ready endpoint on the node.
+  # The Services select a small "endpoint" pod on each node, which is ready while the node's gateway is. It asks
+  # this often, and turns unready after three failures.
   probePeriodSeconds: 1
+  # Its image: any snigate image, or registry.k8s.io/pause:3.10. Default: the gateway's image when these pods first
+  # worked, which new nodes must still be able to pull. A change rolls them, and can cost each node a few seconds.
+  endpointImage: ""
 
 # The next three are for a Deployment.
 replicas: 3
@@ -148,6 +152,7 @@ topologySpreadConstraints: []
 rollingUpdate:
   maxSurge: 1
   maxUnavailable: 0
+# With takeOver, also how long the old pod stands by, to serve again if the new one dies.
 minReadySeconds: 10
 # Default (0): drain.delay + drain.over + 10. Set it to change the drain without rolling the pods.
 terminationGracePeriodSeconds: 0
@@ -165,7 +170,7 @@ readinessProbe:
   periodSeconds: 2
   timeoutSeconds: 2
   failureThreshold: 3
-# Slow to give up, because a restart closes every connection. Not used with takeOver.
+# Slow to give up, because a restart closes every connection.
 livenessProbe:
   periodSeconds: 10
   timeoutSeconds: 5

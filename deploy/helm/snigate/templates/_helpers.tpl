@@ -27,6 +27,44 @@ app.kubernetes.io/name: snigate
 app.kubernetes.io/instance: {{ .Release.Name | quote }}
 {{- end -}}
 
+{{/* Marks the pods that Services may send clients to: endpoint pods, and gateway pods with an address of their own. */}}
+{{- define "snigate.endpointLabel" -}}
+snigate.io/endpoint-of: {{ .Release.Name | quote }}
+{{- end -}}
+
+{{/*
+Not empty if take-over is on, gateways are serving, and no pod with the endpoint label is ready yet: as in an upgrade
+from a chart without endpoint pods. Selecting that label now would leave the Services empty until those have started.
+*/}}
+{{- define "snigate.awaitsEndpointPods" -}}
+{{- if .Values.takeOver.enabled -}}
+{{- $name := include "snigate.fullname" . -}}
+{{- $gateways := lookup "apps/v1" "DaemonSet" .Release.Namespace $name -}}
+{{- $endpoints := lookup "apps/v1" "DaemonSet" .Release.Namespace (printf "%s-endpoint" $name) -}}
+{{- $labelled := dig "spec" "template" "metadata" "labels" "snigate.io/endpoint-of" "" $gateways -}}
+{{- if and (dig "status" "numberReady" 0 $gateways) (not $labelled) (not (dig "status" "numberReady" 0 $endpoints)) -}}
+true
+{{- end -}}
+{{- end -}}
+{{- end -}}
+
+{{- define "snigate.serviceSelector" -}}
+{{- if and .Values.takeOver.enabled (not (include "snigate.awaitsEndpointPods" .)) -}}
+{{ include "snigate.endpointLabel" . }}
+{{- else -}}
+{{ include "snigate.selectorLabels" . }}
+{{- end -}}
+{{- end -}}
+
+{{/* What decides where a pod runs, and lets it pull its image. */}}
+{{- define "snigate.placement" -}}
+{{- range $key := list "priorityClassName" "imagePullSecrets" "nodeSelector" "tolerations" "affinity" }}
+{{- if get $.Values $key }}
+{{ pick $.Values $key | toYaml }}
+{{- end }}
+{{- end }}
+{{- end -}}
+
 {{- define "snigate.labels" -}}
 {{ include "snigate.selectorLabels" . }}
 app.kubernetes.io/version: {{ .Chart.AppVersion | replace "+" "_" | quote }}
@@ -121,6 +159,12 @@ labels:
 {{- fail (printf "terminationGracePeriodSeconds is %d, but config.drain takes %d s: raise it, or set it to 0 to have it worked out" $grace $needed) -}}
 {{- end -}}
 {{- $grace -}}
+{{- end -}}
+
+{{/* Takes `livenessProbe`. A process that hangs cannot drain, so it is not given the pod's grace period. */}}
+{{- define "snigate.livenessTimes" -}}
+{{ toYaml . }}
+terminationGracePeriodSeconds: 5
 {{- end -}}
 
 {{/* Refuses combinations that the schema cannot express. */}}

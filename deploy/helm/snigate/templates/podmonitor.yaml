@@ -18,7 +18,7 @@ spec:
       {{- end }}
       relabelings:
         {{- if .Values.takeOver.enabled }}
-        {{- /* Two pods share a node's admin port during an upgrade, and only the ready one is behind it. */}}
+        {{- /* Two pods share a node's admin port during an upgrade, and one that is not ready is not behind it. */}}
         - action: keep
           sourceLabels: [__meta_kubernetes_pod_container_name, __meta_kubernetes_pod_ready]
           regex: snigate;true

@@ -39,7 +39,7 @@ spec:
   ipFamilies: {{ toJson . }}
   {{- end }}
   selector:
-    {{- include "snigate.selectorLabels" . | nindent 4 }}
+    {{- include "snigate.serviceSelector" . | nindent 4 }}
   ports:
     {{- range $ports }}
     {{- if .expose }}
@@ -71,7 +71,7 @@ spec:
   internalTrafficPolicy: Local
   ipFamilyPolicy: PreferDualStack
   selector:
-    {{- include "snigate.selectorLabels" . | nindent 4 }}
+    {{- include "snigate.serviceSelector" . | nindent 4 }}
   ports:
     {{- range $ports }}
     - name: {{ .name }}

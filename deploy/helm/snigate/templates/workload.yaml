@@ -22,7 +22,10 @@ spec:
       {{- /* No chart version here: a new chart that changes nothing in the pod should not roll it. */}}
       labels:
         {{- include "snigate.selectorLabels" . | nindent 8 }}
-        {{- with omit .Values.podLabels "app.kubernetes.io/name" "app.kubernetes.io/instance" }}
+        {{- if not $takeOver }}
+        {{- include "snigate.endpointLabel" . | nindent 8 }}
+        {{- end }}
+        {{- with omit .Values.podLabels "app.kubernetes.io/name" "app.kubernetes.io/instance" "snigate.io/endpoint-of" }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
       annotations:
@@ -46,14 +49,10 @@ spec:
       {{- end }}
       securityContext:
         {{- toYaml $security | nindent 8 }}
-      {{- with .Values.priorityClassName }}
-      priorityClassName: {{ . }}
-      {{- end }}
-      {{- range $key := list "imagePullSecrets" "nodeSelector" "tolerations" "affinity" "initContainers" }}
-      {{- with get $.Values $key }}
-      {{ $key }}:
+      {{- include "snigate.placement" . | trim | nindent 6 }}
+      {{- with .Values.initContainers }}
+      initContainers:
         {{- toYaml . | nindent 8 }}
-      {{- end }}
       {{- end }}
       {{- if $deployment }}
       topologySpreadConstraints:
@@ -111,7 +110,8 @@ spec:
             {{- end }}
           env:
             - name: SNIGATE_CONTROL
-              value: /run/snigate/control.sock
+              {{- /* `kubectl drain` refuses to evict a pod with an emptyDir, and every pod can write to /dev/shm. */}}
+              value: {{ $deployment | ternary "/dev/shm/snigate" "/run/snigate" }}/control.sock
             - name: NODE_NAME
               valueFrom:
                 fieldRef:
@@ -125,6 +125,9 @@ spec:
               valueFrom:
                 fieldRef:
                   fieldPath: metadata.uid
+            {{- /* Not the flag, which an older image would refuse. */}}
+            - name: SNIGATE_STAND_BY
+              value: "true"
             {{- end }}
             {{- with .Values.extraEnv }}
             {{- toYaml . | nindent 12 }}
@@ -132,12 +135,25 @@ spec:
           {{- if $takeOver }}
           {{- /*
           Declared ports would keep the new pod off the old pod's node, and the other pod's process could answer an
-          HTTP probe. There is no liveness probe: a pod that waits for its turn, or has had it, serves nothing.
+          HTTP probe. A process that has been ready stays so until it hangs or drains, so one command serves for
+          liveness too. The startup probe gives it an hour to become ready.
           */}}
+          startupProbe:
+            exec:
+              command: [snigate, ready]
+            periodSeconds: 1
+            timeoutSeconds: 5
+            failureThreshold: 3600
           readinessProbe:
             exec:
               command: [snigate, ready]
-            {{- set (deepCopy .Values.readinessProbe) "periodSeconds" (int .Values.takeOver.probePeriodSeconds) | toYaml | nindent 12 }}
+            {{- toYaml .Values.readinessProbe | nindent 12 }}
+          {{- with .Values.livenessProbe }}
+          livenessProbe:
+            exec:
+              command: [snigate, ready]
+            {{- include "snigate.livenessTimes" . | nindent 12 }}
+          {{- end }}
           {{- else }}
           ports:
             {{- range include "snigate.ports" . | fromJsonArray }}
@@ -150,7 +166,8 @@ spec:
               protocol: TCP
           readinessProbe:
             httpGet:
-              path: /readyz
+              {{- /* kube-proxy uses a terminating pod only while this passes, so it must outlast drain.delay. */}}
+              path: /readyz?exclude=drain-delay
               port: admin
             {{- toYaml .Values.readinessProbe | nindent 12 }}
           {{- with .Values.livenessProbe }}
@@ -158,7 +175,7 @@ spec:
             httpGet:
               path: /healthz
               port: admin
-            {{- toYaml . | nindent 12 }}
+            {{- include "snigate.livenessTimes" . | nindent 12 }}
           {{- end }}
           {{- end }}
           terminationMessagePolicy: FallbackToLogsOnError
@@ -171,8 +188,10 @@ spec:
             - name: config
               mountPath: /etc/snigate
               readOnly: true
+            {{- if not $deployment }}
             - name: control
               mountPath: /run/snigate
+            {{- end }}
             {{- with .Values.extraVolumeMounts }}
             {{- toYaml . | nindent 12 }}
             {{- end }}
@@ -180,16 +199,17 @@ spec:
         - name: config
           configMap:
             name: {{ include "snigate.fullname" . }}
+        {{- if $takeOver }}
         - name: control
-          {{- if $takeOver }}
           hostPath:
             path: {{ .Values.takeOver.hostPath | default (printf "/run/snigate/%s/%s" .Release.Namespace (include "snigate.fullname" .)) | quote }}
             type: DirectoryOrCreate
-          {{- else }}
+        {{- else if not $deployment }}
+        - name: control
           emptyDir:
             medium: Memory
             sizeLimit: 1Mi
-          {{- end }}
+        {{- end }}
         {{- with .Values.extraVolumes }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
