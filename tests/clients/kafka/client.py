@@ -98,7 +98,9 @@ class Client:
         for broker in statistics["brokers"].values():
             # The client itself closes the connection to the bootstrap name.
             if broker["nodeid"] >= 0 and broker["source"] == "learned":
-                self.disconnects[statistics["name"], broker["nodeid"]] = broker["disconnects"]
+                # The count starts again when a broker leaves the cluster and comes back.
+                key = statistics["name"], broker["nodeid"]
+                self.disconnects[key] = max(self.disconnects.get(key, 0), broker["disconnects"])
 
 
 if __name__ == "__main__":
