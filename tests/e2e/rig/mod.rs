@@ -12,6 +12,7 @@ pub mod kafka;
 pub mod kubernetes;
 pub mod namespace;
 pub mod process;
+pub mod sandbox;
 pub mod traffic;
 
 use std::{

@@ -1,0 +1,91 @@
+//! Apache Kafka, and its own Java client, through the chart's DaemonSet.
+
+use std::fs;
+
+use serde_json::json;
+
+use super::rig::{
+    cluster::{Cluster, on_cluster},
+    node::Node,
+    release::{NODE_PORT, Release, TAKE_OVER},
+};
+use crate::rig::{
+    assert_says, eventually,
+    kafka::{Client, Kafka, Security, Workload},
+    kubernetes::{annotated, object},
+    process::run_with_input,
+    run,
+};
+
+const BROKERS: [&str; 3] = ["10.244.0.10", "10.244.0.11", "10.244.0.12"];
+
+/// Makes an annotated Service that leads to these brokers, and waits until each gateway serves its name.
+fn publish(release: &Release, host: &str, brokers: &[&str]) {
+    let cluster = release.cluster;
+    let (name, _) = host.split_once('.').unwrap();
+    let ports = json!([{"name": "tls", "port": Security::Tls.port()}]);
+    let service = object("v1", "Service", name, json!({"clusterIP": "None", "ports": ports}));
+    let slice = json!({
+        "apiVersion": "discovery.k8s.io/v1", "kind": "EndpointSlice",
+        "metadata": {"name": name, "labels": {"kubernetes.io/service-name": name}},
+        "addressType": "IPv4", "ports": ports,
+        "endpoints": Vec::from_iter(brokers.iter().map(|address| json!({"addresses": [address]}))),
+    });
+    let objects = format!("{}\n{slice}", annotated(service, json!({"snigate.io/host": host})));
+    run_with_input(&mut cluster.as_admin("kubectl apply --filename=-"), &objects).success();
+    for pod in release.pods() {
+        let explain = format!("kubectl exec {} -- snigate explain {host}", pod.name);
+        eventually("the gateway reaches the broker", || run(&mut cluster.as_admin(&explain)).status == 0);
+    }
+}
+
+/// A hosts file that spreads the names over the nodes, as a load balancer spreads connections.
+fn hosts(cluster: &Cluster, names: &[String]) -> String {
+    let line = |(name, node): (&String, &Node)| format!("{} {name}\n", node.address);
+    names.iter().zip(cluster.nodes.iter().cycle()).map(line).collect()
+}
+
+#[test]
+fn the_java_client_loses_no_connection_to_take_overs_and_no_record_to_drains() {
+    on_cluster(|cluster| {
+        let kafka = Kafka::start(&BROKERS, NODE_PORT);
+        let release = Release::install(cluster, TAKE_OVER);
+        let mut names = vec![Security::Tls.bootstrap_name()];
+        publish(&release, &names[0], &BROKERS);
+        for (id, broker) in BROKERS.into_iter().enumerate() {
+            names.push(Security::Tls.broker_name(id));
+            publish(&release, &names[id + 1], &[broker]);
+        }
+        let hosts_file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&hosts_file, hosts(cluster, &names)).unwrap();
+        let start_client = || {
+            let mut command = kafka.client_command(Workload { is_transactional: true, ..Workload::JAVA });
+            command.env("JAVA_TOOL_OPTIONS", format!("-Djdk.net.hosts.file={}", hosts_file.path().display()));
+            let mut client = Client::start(&mut command);
+            client.wait_for_progress();
+            client
+        };
+        let roll_out = |flags: &str, client: &mut Client| {
+            release.upgrade(flags);
+            release.settle();
+            client.wait_for_progress();
+        };
+
+        let mut client = start_client();
+        roll_out("--set-string=image.tag=2", &mut client);
+        roll_out("--set-string=image.tag=1", &mut client);
+        for pod in release.pods() {
+            assert_says(cluster.kubectl(&format!("exec {} -- snigate connections", pod.name)), &["kafka.example.com"]);
+        }
+        let report = client.finish();
+        println!("across take-overs: {report:?}");
+        assert_eq!(report.disconnects, 0);
+
+        let mut client = start_client();
+        roll_out("--set=takeOver.enabled=false", &mut client);
+        roll_out("--set-string=image.tag=2", &mut client);
+        let report = client.finish();
+        println!("across drains: {report:?}");
+        assert!(report.disconnects > 0);
+    });
+}

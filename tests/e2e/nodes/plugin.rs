@@ -1,0 +1,35 @@
+//! `kubectl snigate`, and the commands in the chart's notes, through the kubelets' real exec.
+
+use serde_json::Value;
+
+use super::rig::{
+    clients::hold_connections,
+    cluster::on_cluster,
+    release::{HOST, Release, TAKE_OVER},
+};
+use crate::rig::{Connection, assert_says, eventually, repository, run};
+
+#[test]
+fn each_nodes_gateway_is_asked_once_also_in_the_middle_of_a_rollout() {
+    on_cluster(|cluster| {
+        let release = Release::install(cluster, TAKE_OVER);
+        let plugin = |words: &str| {
+            run(cluster.as_admin("bash").arg(repository("deploy/kubectl-snigate")).args(words.split(' '))).success()
+        };
+        let held = cluster.nodes.each_ref().map(hold_connections);
+        assert_says(cluster.kubectl("exec daemonset/snigate -- snigate routes"), &[HOST]);
+        assert_says(plugin("routes"), &["POD", &release.pods()[0].name, &release.pods()[1].name, HOST]);
+        assert_eq!(plugin("ready"), "== each of 2 pods ==\nready\n");
+
+        release.upgrade("--set-string=image.tag=2 --set=minReadySeconds=600");
+        eventually("a node has two ready pods", || release.pods().iter().filter(|pod| pod.is_ready).count() == 3);
+        let answers: Value = plugin("connections --json").parse().unwrap();
+        let counts = answers.as_object().unwrap().values().map(|pod| pod["connections"].as_array().unwrap().len());
+        assert_eq!(Vec::from_iter(counts), held.each_ref().map(Vec::len));
+        assert_says(plugin("ready"), &["standing by"]);
+
+        plugin("close --all --node node-1");
+        eventually("that node's connections are closed", || !held[0].iter().any(Connection::is_alive));
+        assert!(held[1].iter().all(Connection::is_alive));
+    });
+}
