@@ -2,6 +2,7 @@
 //! address. It keeps answering when the gateway is full, and when others hold connections to it.
 
 mod exposition;
+mod scrape;
 
 use std::{
     convert::Infallible,
@@ -24,12 +25,12 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::{
     io::AsyncReadExt,
     net::{TcpListener, TcpStream},
-    sync::Mutex,
     task::JoinSet,
     time::{sleep, timeout},
 };
 use tokio_util::task::AbortOnDropHandle;
 
+use self::scrape::Scrapes;
 use crate::{
     control::clients::{Client, Clients, GRACE},
     proxy::Proxy,
@@ -47,8 +48,7 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(120);
 struct Admin {
     proxy: Arc<Proxy>,
     lifecycle: Lifecycle,
-    /// One scrape at a time bounds their memory.
-    scraping: Arc<Mutex<()>>,
+    scrapes: Scrapes,
 }
 
 /// Serves until the handle is dropped.
@@ -56,7 +56,7 @@ pub fn serve(socket: &OwnedFd, proxy: Arc<Proxy>, lifecycle: Lifecycle) -> io::R
     crate::sys::socket::listen(socket)?;
     let listener = TcpListener::from_std(socket.try_clone()?.into())?;
     let mut supervisor = Supervisor::new(&lifecycle, "the admin port");
-    let admin = Arc::new(Admin { proxy, lifecycle, scraping: Arc::default() });
+    let admin = Arc::new(Admin { proxy, lifecycle, scrapes: Scrapes::default() });
     let task = tokio::spawn(async move { while supervisor.must_restart(accept(&listener, &admin)).await {} });
     Ok(AbortOnDropHandle::new(task))
 }
@@ -134,7 +134,8 @@ impl Admin {
                     Some("exclude=drain-delay") => self.lifecycle.readiness_until_listeners_close(),
                     _ => self.lifecycle.readiness(),
                 };
-                (if readiness.ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE }, readiness.to_string())
+                let status = if readiness.ready { StatusCode::OK } else { StatusCode::SERVICE_UNAVAILABLE };
+                (status, readiness.to_string().into())
             }
             (&Method::GET | &Method::HEAD, _) => (StatusCode::NOT_FOUND, "try /metrics, /healthz or /readyz\n".into()),
             _ => (StatusCode::METHOD_NOT_ALLOWED, "the admin port is read-only\n".into()),
@@ -147,19 +148,15 @@ impl Admin {
         response
     }
 
-    async fn scrape(&self) -> (StatusCode, String) {
-        let permit = self.scraping.clone().lock_owned().await;
-        metrics::set_pending_hellos(self.proxy.pending_hellos());
-        let routing = self.proxy.routing.clone();
+    async fn scrape(&self) -> (StatusCode, Bytes) {
+        let proxy = self.proxy.clone();
         let render = move || {
-            // Held here, since this goes on when the scraper's connection is closed.
-            let _permit = permit;
-            exposition::render(&routing)
+            metrics::set_pending_hellos(proxy.pending_hellos());
+            exposition::render(&proxy.routing)
         };
-        // Off the control thread, so that a large table delays no endpoint change.
-        match tokio::task::spawn_blocking(render).await {
-            Ok(text) => (StatusCode::OK, text),
-            Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string()),
+        match self.scrapes.page(render).await {
+            Ok(page) => (StatusCode::OK, page),
+            Err(error) => (StatusCode::INTERNAL_SERVER_ERROR, error.to_string().into()),
         }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! When every place is taken, the client that has kept us waiting longest is closed. One that we are working for never is.
 
-use std::{sync::Arc, time::Duration};
+use std::{cmp::Reverse, sync::Arc, time::Duration};
 
 use parking_lot::Mutex;
 use slab::Slab;
@@ -17,8 +17,9 @@ pub const GRACE: Duration = Duration::from_millis(250);
 /// For this long after a client was closed there is no grace, or a flood would hold up the backlog behind it.
 const FLOOD_LASTS: Duration = Duration::from_secs(1);
 const LARGE_ANSWER_BYTES: usize = 64 << 10;
-/// An answer stays in memory until its client has read it.
+/// An answer stays in memory until its client has read it, so only so many may wait for longer than a read takes.
 const MAX_LARGE_ANSWERS: usize = 16;
+const TIME_TO_READ: Duration = Duration::from_secs(1);
 
 pub struct Clients {
     places: Arc<Mutex<Slab<Place>>>,
@@ -64,7 +65,8 @@ impl Clients {
     /// Closes the client that has kept us waiting longest, if that is for `at_least`. Returns whether there was one.
     pub fn evict_one(&mut self, at_least: Duration) -> bool {
         let places = self.places.lock();
-        match longest_waiting(places.iter().map(|(_, place)| place)) {
+        let waiting = places.iter().filter_map(|(_, place)| Some((place.waiting_since?, place)));
+        match waiting.min_by_key(|(since, _)| *since) {
             Some((since, place)) if since.elapsed() >= at_least => {
                 place.evicted.cancel();
                 self.last_eviction = Some(Instant::now());
@@ -73,10 +75,6 @@ impl Clients {
             _ => false,
         }
     }
-}
-
-fn longest_waiting<'a>(places: impl Iterator<Item = &'a Place>) -> Option<(Instant, &'a Place)> {
-    places.filter_map(|place| Some((place.waiting_since?, place))).min_by_key(|(since, _)| *since)
 }
 
 impl Client {
@@ -97,11 +95,12 @@ impl Client {
         places[self.key].waiting_since = Some(Instant::now());
         places[self.key].has_large_answer = bytes >= LARGE_ANSWER_BYTES;
         let open = places.iter().map(|(_, place)| place).filter(|place| !place.evicted.is_cancelled());
-        let large = open.filter(|place| place.has_large_answer);
-        if large.clone().count() > MAX_LARGE_ANSWERS
-            && let Some((_, place)) = longest_waiting(large)
-        {
-            place.evicted.cancel();
+        let mut readers: Vec<&Place> = open.filter(|place| place.has_large_answer).collect();
+        readers.sort_by_key(|place| Reverse(place.waiting_since));
+        for place in readers.into_iter().skip(MAX_LARGE_ANSWERS) {
+            if place.waiting_since.is_some_and(|since| since.elapsed() >= TIME_TO_READ) {
+                place.evicted.cancel();
+            }
         }
     }
 }
@@ -146,6 +145,10 @@ mod tests {
             readers.push(stall(&mut clients, |client| client.note_answer(LARGE_ANSWER_BYTES)).await);
             sleep(Duration::from_millis(1)).await;
         }
+        assert!(readers.iter().all(|task| !task.is_finished()));
+        sleep(TIME_TO_READ).await;
+        stall(&mut clients, |client| client.note_answer(1)).await;
+        sleep(Duration::from_millis(1)).await;
         assert_eq!(readers.iter().position(|task| !task.is_finished()), Some(2));
     }
 }

@@ -17,6 +17,12 @@ fn route_to(backend: &Backend) -> String {
     format!("routes: [{{host: a.example, to: '{}'}}]", backend.address)
 }
 
+/// For long answers.
+fn many_routes(count: usize) -> String {
+    let routes: String = (0..count).map(|id| format!("- {{host: b{id}.example, to: '10.0.0.1:1'}}\n")).collect();
+    format!("routes:\n{routes}")
+}
+
 /// A gateway whose standard error is a pipe that has been read up to `started`, and is not read any further.
 fn with_unread_log(config: &str) -> (Gateway, BufReader<File>) {
     let launch = Launch::new().config(config).args("--access-log");
@@ -77,7 +83,7 @@ fn a_reader_that_comes_back_gets_the_gateways_own_lines_and_the_count_of_the_los
 
 #[test]
 fn sixty_four_probes_at_once_are_all_answered_also_behind_stalled_clients() {
-    let gateway = Launch::new().start();
+    let gateway = Gateway::with_config(&many_routes(300));
     for stalled_clients in [0, 300] {
         let _stalled: Vec<_> = (0..stalled_clients).map(|_| dial(gateway.admin)).collect();
         let probes: Vec<_> = (0..64).map(|_| dial(gateway.admin)).collect();
@@ -94,8 +100,7 @@ fn sixty_four_probes_at_once_are_all_answered_also_behind_stalled_clients() {
 
 #[test]
 fn control_clients_that_do_not_ask_or_do_not_read_keep_nobody_out() {
-    let routes: String = (0..1500).map(|id| format!("- {{host: b{id}.example, to: '10.0.0.1:1'}}\n")).collect();
-    let gateway = Launch::new().config(&format!("routes:\n{routes}")).under("prlimit --nofile=256").start();
+    let gateway = Launch::new().config(&many_routes(1500)).under("prlimit --nofile=256").start();
     for request in ["", "{\"command\":", "{\"command\":\"routes\"}\n"] {
         let stall = |_| {
             let mut stream = UnixStream::connect(gateway.launch.path("control")).unwrap();
