@@ -155,6 +155,7 @@ impl Process {
 
     /// After an error, some connections may be ours already.
     pub async fn take_over(&self, control: PathBuf) -> anyhow::Result<Received> {
+        control::learned::import(&control, &self.parts.proxy.routing).await;
         let receiver = Receiver {
             control,
             identity: self.identity.clone(),
