@@ -112,7 +112,7 @@ jobs:
           grep -qF "image: \"$REGISTRY/snigate:$VERSION\"" deploy/manifests/snigate.yaml
           helm package deploy/helm/snigate --destination dist
           sed '/^# No image is published/d' deploy/manifests/snigate.yaml >dist/snigate.yaml
-          cp deploy/kubectl-snigate dist/
+          cp deploy/kubectl-snigate deploy/config.schema.json dist/
           (cd dist && sha256sum -- *) >SHA256SUMS
       - name: Publish
         env:

@@ -48,6 +48,7 @@ impl Parts {
         let watched = options.config.clone().map(|path| (reload::Changes::of(&path), path));
         let from_file = options.config.as_deref().map(Config::load).transpose().map_err(Failure::usage)?;
         let config = Arc::new(from_file.flatten().unwrap_or_default().with_flags(&flags).map_err(Failure::usage)?);
+        config.check_on_this_host().map_err(Failure::usage)?;
 
         let cpus = thread::available_parallelism().map_or(1, NonZero::get);
         let workers = options.workers.map_or(default_workers(cpus), usize::from);

@@ -22,8 +22,10 @@ pub struct Field<'a> {
 /// The entries of a mapping whose keys are all known.
 pub struct Section<'a> {
     whole: Field<'a>,
-    entries: Vec<(&'static str, Field<'a>)>,
+    entries: Entries<'a>,
 }
+
+type Entries<'a> = Vec<(&'static str, Field<'a>)>;
 
 impl<'a> Field<'a> {
     pub fn root(node: &'a Node) -> Self {
@@ -52,34 +54,31 @@ impl<'a> Field<'a> {
     }
 
     /// The items of a list. A lone value counts as a list of one.
-    pub fn items(&self) -> Vec<Field<'a>> {
-        let item = |(index, node)| Field { node, path: format!("{}[{index}]", self.path) };
-        match &self.node.value {
-            Value::Null => Vec::new(),
-            Value::List(items) => items.iter().enumerate().map(item).collect(),
-            _ => vec![self.clone()],
-        }
+    pub fn items(&self) -> impl Iterator<Item = Field<'a>> {
+        let (nodes, is_list) = match &self.node.value {
+            Value::Null => (&[][..], true),
+            Value::List(items) => (&items[..], true),
+            _ => (std::slice::from_ref(self.node), false),
+        };
+        nodes.iter().enumerate().map(move |(index, node)| {
+            let path = if is_list { format!("{}[{index}]", self.path) } else { self.path.clone() };
+            Field { node, path }
+        })
     }
 
-    pub fn parse_items<T>(&self, parse: impl Fn(&'a str) -> Parsed<T>) -> Result<Vec<T>, Fault> {
-        self.items().iter().map(|item| item.parse(&parse)).collect()
-    }
-
-    /// Each key, and its value. Keys that a `<<` merges in are left out.
-    pub fn entries(&self) -> Result<Vec<(Field<'a>, Field<'a>)>, Fault> {
-        match &self.node.value {
-            Value::Null => Ok(Vec::new()),
-            Value::Map(entries) => {
-                let entry = |(key, value): &'a (Node, Node)| {
-                    let key = Field { node: key, path: self.path.clone() };
-                    let name = key.parse(Ok)?;
-                    let path = if self.path.is_empty() { name.into() } else { format!("{}.{name}", self.path) };
-                    Ok((key, Field { node: value, path }))
-                };
-                entries.iter().map(entry).collect()
-            }
-            _ => Err(self.fault("expected lines of `key: value`")),
-        }
+    /// Each key, and its value. They are made one at a time, since a key may be an alias of a long text.
+    pub fn entries(&self) -> Result<impl Iterator<Item = Result<(Field<'a>, Field<'a>), Fault>>, Fault> {
+        let entries = match &self.node.value {
+            Value::Null => &[][..],
+            Value::Map(entries) => entries,
+            _ => return Err(self.fault("expected lines of `key: value`")),
+        };
+        Ok(entries.iter().map(|(key, value)| {
+            let key = Field { node: key, path: self.path.clone() };
+            let name = key.parse(Ok)?;
+            let path = if self.path.is_empty() { name.into() } else { format!("{}.{name}", self.path) };
+            Ok((key, Field { node: value, path }))
+        }))
     }
 
     /// A mapping that may hold only the `known` keys, in any letter case.
@@ -87,16 +86,17 @@ impl<'a> Field<'a> {
         Ok(Section { whole: self.clone(), entries: self.known_entries(known, MAX_MERGE_DEPTH)? })
     }
 
-    fn known_entries(&self, known: &[&'static str], depth: usize) -> Result<Vec<(&'static str, Field<'a>)>, Fault> {
-        let (mut own, mut merged) = (Vec::<(&str, Field)>::new(), Vec::new());
-        for (key, value) in self.entries()? {
+    fn known_entries(&self, known: &[&'static str], depth: usize) -> Result<Entries<'a>, Fault> {
+        let (mut own, mut merged) = (Entries::new(), Entries::new());
+        for entry in self.entries()? {
+            let (key, value) = entry?;
             let written = key.parse(Ok)?;
             if written == MERGE_KEY {
-                let depth = depth
-                    .checked_sub(1)
-                    .ok_or_else(|| key.fault(format!("merges may chain at most {MAX_MERGE_DEPTH} deep")))?;
+                if depth == 0 {
+                    return Err(key.fault(format!("merges may chain at most {MAX_MERGE_DEPTH} deep")));
+                }
                 for source in value.items() {
-                    merged.extend(source.known_entries(known, depth)?);
+                    add_missing(&mut merged, source.known_entries(known, depth - 1)?);
                 }
                 continue;
             }
@@ -112,9 +112,17 @@ impl<'a> Field<'a> {
             }
             own.push((name, value));
         }
-        // The first entry for a key is the one that counts.
-        own.append(&mut merged);
+        add_missing(&mut own, merged);
         Ok(own)
+    }
+}
+
+/// In a merge, the first entry for a key is the one that counts.
+fn add_missing<'a>(entries: &mut Entries<'a>, more: Entries<'a>) {
+    for (name, field) in more {
+        if !entries.iter().any(|(present, _)| *present == name) {
+            entries.push((name, field));
+        }
     }
 }
 

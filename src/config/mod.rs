@@ -2,12 +2,15 @@
 //!
 //! A file is taken whole or not at all, and a refusal names the line, the key and the fix.
 
+mod expansion;
 mod field;
 mod read;
+#[cfg(test)]
+mod schema;
 mod yaml;
 
 use std::{
-    collections::BTreeSet,
+    collections::{BTreeSet, HashSet},
     fmt,
     fs::File,
     io::{self, Read},
@@ -17,6 +20,7 @@ use std::{
     time::Duration,
 };
 
+use self::expansion::Expansion;
 use crate::{
     model::{
         host::HostPattern,
@@ -113,10 +117,11 @@ impl Config {
     }
 
     pub fn parse(bytes: &[u8], file_name: &str) -> Result<Option<Self>, Fault> {
-        yaml::parse(bytes)?.map(|root| read::config(&root, file_name)).transpose()
+        let Some(root) = yaml::parse(bytes)? else { return Ok(None) };
+        read::config(&root, file_name, &mut Expansion::for_file_of(bytes.len())).map(Some)
     }
 
-    /// Applies the flags, then checks what only the whole can show.
+    /// Applies the flags, then checks what only the whole can show. The verdict is the same on every host.
     pub fn with_flags(mut self, flags: &Flags) -> Result<Self, ConfigError> {
         if !flags.listen.is_empty() {
             let from_file = |address| self.listeners.iter().find(|listener| listener.address == address).cloned();
@@ -137,7 +142,13 @@ impl Config {
     }
 
     pub fn check_routes_against_listeners(&self) -> Result<(), ConfigError> {
-        self.refuse_loops().and(self.refuse_unknown_ports())
+        self.refuse_loops(loops_on_any_host)?;
+        self.refuse_unknown_ports()
+    }
+
+    /// Refuses a target that is one of this host's own addresses, on the port of a listener.
+    pub fn check_on_this_host(&self) -> Result<(), ConfigError> {
+        self.refuse_loops(sys::socket::reaches)
     }
 
     /// The entry of `claims` that keeps all of `host` for others. The table checks each name again.
@@ -164,26 +175,39 @@ impl Config {
         }
     }
 
-    fn refuse_loops(&self) -> Result<(), ConfigError> {
-        for (route, member) in self.routes.iter().flat_map(|route| route.targets().map(move |member| (route, member))) {
-            if let Target::Address(target) = member.target
-                && self.listeners.iter().any(|listener| sys::socket::reaches(target, listener.address))
-            {
-                return Err(ConfigError::Unusable(format!(
-                    "{}: the target {target} of {} is the gateway's own listener, which would loop; name the backend instead",
-                    route.origin, route.host
-                )));
+    fn refuse_loops(&self, reaches: fn(SocketAddr, SocketAddr) -> bool) -> Result<(), ConfigError> {
+        let mut checked = HashSet::new();
+        for route in &self.routes {
+            for zoned in route.targets() {
+                if let Target::Address(target) = zoned.target
+                    && checked.insert(target)
+                    && self.listeners.iter().any(|listener| reaches(target, listener.address))
+                {
+                    return Err(ConfigError::Unusable(format!(
+                        "{}: the target {target} of {} is the gateway's own listener, which would loop; name the backend instead",
+                        route.origin, route.host
+                    )));
+                }
             }
         }
         Ok(())
     }
 }
 
+/// Whether any other address reaches a listener on `0.0.0.0` or `[::]` depends on the host's interfaces.
+fn loops_on_any_host(target: SocketAddr, listener: SocketAddr) -> bool {
+    let ip = target.ip().to_canonical();
+    let is_evident = ip.is_loopback() || ip.is_unspecified() || !listener.ip().to_canonical().is_unspecified();
+    is_evident && sys::socket::reaches(target, listener)
+}
+
 /// Parses the value of `--route`: `HOST=TARGET[,TARGET...]`.
 pub fn route_flag(text: &str) -> Parsed<Arc<RouteRequest>> {
     let form = "write HOST=TARGET, as in b{id}.kafka.example.com=k8s://kafka/broker-{id}:9095";
-    let (host, targets) =
-        text.split_once('=').filter(|(_, targets)| list_items(targets).next().is_some()).ok_or(form)?;
+    let (host, targets) = text.split_once('=').ok_or(form)?;
+    if list_items(targets).next().is_none() {
+        return Err(form.into());
+    }
     let host = parse::host(host)?;
     let targets = list_items(targets).map(|text| Ok(ZonedTarget { target: parse_target(text, &host)?, zone: None }));
     let backend = Backend { weight: 1, targets: targets.collect::<Parsed<_>>()? };

@@ -4,6 +4,7 @@ use std::{collections::HashMap, net::SocketAddr, sync::Arc};
 
 use super::{
     Config, Fault,
+    expansion::Expansion,
     field::{Field, Section},
     parse_target,
     yaml::Node,
@@ -15,17 +16,33 @@ use crate::model::{
     parse::{self, Parsed},
     policy::{KEYS, PolicyOverrides},
     request::{Backend, Origin, RouteRequest, ZonedTarget},
-    text::{list_items, quoted},
+    target::{ServiceTarget, Target},
+    text::quoted,
 };
 
-pub fn config(root: &Node, file_name: &str) -> Result<Config, Fault> {
-    let top = Field::root(root).section(&["listeners", "limits", "drain", "claims", "defaults", "routes"])?;
+pub const FILE_KEYS: &[&str] = &["listeners", "limits", "drain", "claims", "defaults", "routes"];
+pub const LISTENER_KEYS: &[&str] = &["address", "publicPort", "proxyProtocol", "host"];
+pub const PROXY_PROTOCOL_KEYS: &[&str] = &["from", "optional"];
+pub const LIMITS_KEYS: &[&str] = &["maxConnections", "helloTimeout", "socketMemory"];
+pub const DRAIN_KEYS: &[&str] = &["delay", "over"];
+/// Beside the policy keys.
+pub const ROUTE_KEYS: &[&str] = &["host", "to", "port"];
+pub const TARGET_KEYS: &[&str] = &["address", "zone"];
+
+/// A take-over passes them all in one message.
+const MAX_LISTENERS: usize = 250;
+
+pub fn config(root: &Node, file_name: &str, expansion: &mut Expansion) -> Result<Config, Fault> {
+    let top = Field::root(root).section(FILE_KEYS)?;
     let mut config = Config::default();
     if let Some(field) = top.get("listeners") {
-        config.listeners = Some(listeners(field)?).filter(|list| !list.is_empty()).unwrap_or(config.listeners);
+        let listed = listeners(field, expansion)?;
+        if !listed.is_empty() {
+            config.listeners = listed;
+        }
     }
     if let Some(field) = top.get("limits") {
-        let limits = field.section(&["maxConnections", "helloTimeout", "socketMemory"])?;
+        let limits = field.section(LIMITS_KEYS)?;
         let size_or_auto = |text| parse::unless_word("auto", text, socket_memory);
         config.socket_memory = limits.optional("socketMemory", size_or_auto)?.flatten();
         let count_or_auto = |text| parse::unless_word("auto", text, parse::count);
@@ -33,18 +50,18 @@ pub fn config(root: &Node, file_name: &str) -> Result<Config, Fault> {
         config.hello_timeout = limits.optional("helloTimeout", parse::timeout)?.unwrap_or(config.hello_timeout);
     }
     if let Some(field) = top.get("drain") {
-        let drain = field.section(&["delay", "over"])?;
+        let drain = field.section(DRAIN_KEYS)?;
         config.drain.delay = drain.optional("delay", parse::duration)?.unwrap_or(config.drain.delay);
         config.drain.over = drain.optional("over", parse::duration)?.unwrap_or(config.drain.over);
     }
     if let Some(field) = top.get("claims") {
-        config.owners = owners(field)?;
+        config.owners = owners(field, expansion)?;
     }
     if let Some(field) = top.get("defaults") {
-        config.defaults = overrides(&field.section(&with_policy_keys(&[]))?)?;
+        config.defaults = overrides(&field.section(&with_policy_keys(&[]))?, expansion)?;
     }
     if let Some(field) = top.get("routes") {
-        config.routes = routes(field, file_name)?;
+        config.routes = routes(field, file_name, expansion)?;
     }
     Ok(config)
 }
@@ -57,24 +74,18 @@ fn socket_memory(text: &str) -> Parsed<u64> {
     Ok(bytes)
 }
 
-fn listeners(field: &Field) -> Result<Vec<Listener>, Fault> {
-    // A take-over passes them all in one message.
-    const MAX_LISTENERS: usize = 250;
+fn listeners(field: &Field, expansion: &mut Expansion) -> Result<Vec<Listener>, Fault> {
     let mut listeners: Vec<Listener> = Vec::new();
     for item in field.items() {
-        let section = item.section(&["address", "publicPort", "proxyProtocol", "host"])?;
+        let section = item.section(LISTENER_KEYS)?;
         let address = section.require("address")?.parse(parse::listen_address)?;
-        if address.port() != 0 && listeners.iter().any(|earlier| earlier.address == address) {
-            return Err(item.fault(format!("{address} is listed twice; keep one of the two")));
-        }
-        let takes_in = |wide: SocketAddr, other: SocketAddr| {
-            wide.port() == other.port() && wide.ip().is_unspecified() && (wide.is_ipv6() || other.is_ipv4())
-        };
-        let overlaps = |earlier: &&Listener| takes_in(earlier.address, address) || takes_in(address, earlier.address);
-        if let Some(earlier) = listeners.iter().find(overlaps).filter(|_| address.port() != 0) {
-            return Err(
-                item.fault(format!("{address} overlaps {}; keep one of the two, or change a port", earlier.address))
-            );
+        if let Some(earlier) = listeners.iter().map(|listener| listener.address).find(|other| overlap(address, *other))
+        {
+            return Err(item.fault(if earlier == address {
+                format!("{address} is listed twice; keep one of the two")
+            } else {
+                format!("{address} overlaps {earlier}; keep one of the two, or change a port")
+            }));
         }
         if listeners.len() == MAX_LISTENERS {
             return Err(item.fault(format!("there may be at most {MAX_LISTENERS} listeners")));
@@ -84,48 +95,62 @@ fn listeners(field: &Field) -> Result<Vec<Listener>, Fault> {
         listeners.push(Listener {
             address,
             public_port: section.optional("publicPort", parse::port)?.unwrap_or(address.port()),
-            proxy_protocol: section.get("proxyProtocol").map(proxy_protocol).transpose()?,
+            proxy_protocol: section.get("proxyProtocol").map(|field| proxy_protocol(field, expansion)).transpose()?,
             host: section.optional("host", one_name)?,
         });
     }
     Ok(listeners)
 }
 
-fn proxy_protocol(field: &Field) -> Result<ProxyProtocol, Fault> {
-    let section = field.section(&["from", "optional"])?;
-    let from = networks(section.require("from")?)?;
+/// Whether two listeners could not both be bound. Port 0 is a free port for each.
+fn overlap(a: SocketAddr, b: SocketAddr) -> bool {
+    let covers =
+        |wide: SocketAddr, other: SocketAddr| wide.ip().is_unspecified() && (wide.is_ipv6() || other.is_ipv4());
+    a.port() == b.port() && a.port() != 0 && (a == b || covers(a, b) || covers(b, a))
+}
+
+fn proxy_protocol(field: &Field, expansion: &mut Expansion) -> Result<ProxyProtocol, Fault> {
+    let section = field.section(PROXY_PROTOCOL_KEYS)?;
+    let from = expansion.networks(section.require("from")?)?.to_vec();
     if from.is_empty() {
         return Err(field.fault("`from` is empty; list the load balancer's CIDRs"));
     }
+    expansion.charge(field, size_of_val(&from[..]))?;
     Ok(ProxyProtocol { from, optional: section.optional("optional", parse::flag)?.unwrap_or(false) })
 }
 
-/// A list, whose items may be separated by commas as in an annotation.
-fn networks(field: &Field) -> Result<Vec<ipnet::IpNet>, Fault> {
-    Ok(field.parse_items(|text| list_items(text).map(parse::network).collect::<Parsed<Vec<_>>>())?.concat())
+fn owners(field: &Field, expansion: &mut Expansion) -> Result<Vec<Ownership>, Fault> {
+    let (mut rules, mut seen) = (Vec::new(), FirstLines::default());
+    for entry in field.entries()? {
+        let (host, list) = entry?;
+        let mut rule = Ownership { host: seen.new_host(&host, None)?, owners: Vec::new() };
+        for item in list.items() {
+            let owner = item.parse(owner)?;
+            expansion.charge(&item, size_of_val(&owner) + owner.len())?;
+            rule.owners.push(owner);
+        }
+        rules.push(rule);
+    }
+    Ok(rules)
 }
 
-fn owners(field: &Field) -> Result<Vec<Ownership>, Fault> {
-    let owner = |text: &str| match HostName::parse(text.strip_prefix("consul://").unwrap_or(text)) {
-        Ok(_) => Ok(text.to_ascii_lowercase().into()),
+fn owner(text: &str) -> Parsed<Box<str>> {
+    let owner = text.to_ascii_lowercase();
+    match HostName::parse(owner.strip_prefix("consul://").unwrap_or(&owner)) {
+        Ok(_) => Ok(owner.into()),
         Err(_) => Err(format!("{} is neither a namespace nor consul://SERVICE", quoted(text))),
-    };
-    let mut seen = FirstLines::default();
-    let entries = field.entries()?.into_iter();
-    entries
-        .map(|(host, owners)| Ok(Ownership { host: seen.new_host(&host, None)?, owners: owners.parse_items(owner)? }))
-        .collect()
+    }
 }
 
-fn with_policy_keys(own: &[&'static str]) -> Vec<&'static str> {
+pub fn with_policy_keys(own: &[&'static str]) -> Vec<&'static str> {
     own.iter().copied().chain(KEYS.iter().map(|(_, name, _)| *name)).collect()
 }
 
-fn overrides(section: &Section) -> Result<PolicyOverrides, Fault> {
+fn overrides(section: &Section, expansion: &mut Expansion) -> Result<PolicyOverrides, Fault> {
     let mut overrides = PolicyOverrides::default();
     for (key, name, _) in KEYS {
         match section.get(name) {
-            Some(field) if key.takes_networks() => overrides.set_networks(key, networks(field)?),
+            Some(field) if key.takes_networks() => overrides.set_networks(key, expansion.networks(field)?.to_vec()),
             Some(field) => field.parse(|text| overrides.set(key, text))?,
             None => {}
         }
@@ -133,41 +158,60 @@ fn overrides(section: &Section) -> Result<PolicyOverrides, Fault> {
     Ok(overrides)
 }
 
-fn routes(field: &Field, file_name: &str) -> Result<Vec<Arc<RouteRequest>>, Fault> {
-    let known = with_policy_keys(&["host", "to", "port"]);
-    let mut seen = FirstLines::default();
-    // Most routes have the rules of the one before, so they share them.
+fn routes(field: &Field, file_name: &str, expansion: &mut Expansion) -> Result<Vec<Arc<RouteRequest>>, Fault> {
+    let known = with_policy_keys(ROUTE_KEYS);
+    let (mut routes, mut seen) = (Vec::new(), FirstLines::default());
+    // Most routes have the policy of the one before, so they share it.
     let mut shared = Arc::<PolicyOverrides>::default();
-    let route = |item: Field| {
+    for item in field.items() {
         let section = item.section(&known)?;
         let port = section.optional("port", parse::port)?;
         let host = seen.new_host(section.require("host")?, port)?;
-        let to = section.require("to")?;
-        let targets = to.items().iter().map(|item| member(item, &host)).collect::<Result<Box<[_]>, _>>()?;
-        if targets.is_empty() {
-            return Err(to.fault("no target is given; add an address, a DNS name, or a k8s:// or consul:// target"));
-        }
-        let overrides = overrides(&section)?;
+        let backend = Backend { weight: 1, targets: targets(section.require("to")?, &host, expansion)? };
+        let overrides = overrides(&section, expansion)?;
         if overrides != *shared {
             shared = Arc::new(overrides);
         }
         let origin = Origin::file("file", &format!("{file_name}:{}", item.line()));
-        let backend = Backend { weight: 1, targets: targets.into() };
-        Ok(Arc::new(RouteRequest { port, ..RouteRequest::new(host, vec![backend], shared.clone(), origin.into()) }))
-    };
-    field.items().into_iter().map(route).collect()
+        let route = RouteRequest::new(host, vec![backend], shared.clone(), origin.into());
+        routes.push(Arc::new(RouteRequest { port, ..route }));
+    }
+    Ok(routes)
 }
 
-fn member(field: &Field, host: &HostPattern) -> Result<ZonedTarget, Fault> {
+fn targets(field: &Field, host: &HostPattern, expansion: &mut Expansion) -> Result<Vec<ZonedTarget>, Fault> {
+    let mut targets = Vec::new();
+    for item in field.items() {
+        let target = zoned_target(&item, host)?;
+        expansion.charge(&item, memory_of(&target))?;
+        targets.push(target);
+    }
+    if targets.is_empty() {
+        return Err(field.fault("no target is given; add an address, a DNS name, or a k8s:// or consul:// target"));
+    }
+    targets.shrink_to_fit();
+    Ok(targets)
+}
+
+fn zoned_target(field: &Field, host: &HostPattern) -> Result<ZonedTarget, Fault> {
     let target = |field: &Field| field.parse(|text| parse_target(text, host));
     if !field.is_map() {
         return Ok(ZonedTarget { target: target(field)?, zone: None });
     }
-    let section = field.section(&["address", "zone"])?;
+    let section = field.section(TARGET_KEYS)?;
     Ok(ZonedTarget {
         target: target(section.require("address")?)?,
         zone: section.optional("zone", |zone| Ok(zone.into()))?,
     })
+}
+
+fn memory_of(zoned: &ZonedTarget) -> usize {
+    let names: usize = zoned.target.templates().map(|name| name.as_str().len()).sum();
+    let service = match &zoned.target {
+        Target::Service(service) => size_of::<ServiceTarget>() + service.namespace.len(),
+        _ => 0,
+    };
+    size_of::<ZonedTarget>() + names + service + zoned.zone.as_deref().map_or(0, str::len)
 }
 
 /// Where each host was named, and for which public port.
@@ -178,9 +222,8 @@ impl FirstLines {
     fn new_host(&mut self, field: &Field, port: Option<u16>) -> Result<HostPattern, Fault> {
         let host = field.parse(parse::host)?;
         let earlier = self.0.entry(host.clone()).or_default();
-        if let Some((_, line)) =
-            earlier.iter().find(|(other, _)| port.zip(*other).is_none_or(|(port, other)| port == other))
-        {
+        let shares_a_port = |other: Option<u16>| port.is_none() || other.is_none() || port == other;
+        if let Some((_, line)) = earlier.iter().find(|(other, _)| shares_a_port(*other)) {
             return Err(field.fault(format!("{host} is already on line {line}; merge the two into one entry")));
         }
         earlier.push((port, field.line()));

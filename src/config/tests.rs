@@ -36,7 +36,7 @@ fn every_key_is_read() {
     assert!(config.listeners[0].proxy_protocol.as_ref().unwrap().trusts([10, 0, 8, 1].into()));
     assert_eq!((config.hello_timeout.as_secs(), config.drain.over.as_secs()), (2, 60));
     assert_eq!(config.owners[0].owners, ["kafka".into()]);
-    assert_eq!(config.routes[1].targets().map(|member| member.zone.as_deref()).collect::<Vec<_>>(), [None, Some("b")]);
+    assert_eq!(config.routes[1].targets().map(|target| target.zone.as_deref()).collect::<Vec<_>>(), [None, Some("b")]);
     assert_eq!(config.routes[1].origin.to_string(), "file f:17");
 }
 
@@ -113,7 +113,30 @@ fn flags_win_over_the_file() {
 }
 
 #[test]
-fn a_route_to_our_own_listener_is_refused() {
-    let error = parse("routes: [{host: a, to: '127.0.0.1:9443'}]").with_flags(&Flags::default()).unwrap_err();
-    assert!(error.to_string().contains("own listener"), "{error}");
+fn a_route_that_would_loop_on_any_host_is_refused() {
+    for (listener, target) in
+        [(":9443", "127.0.0.1:9443"), ("0.0.0.0:9443", "0.0.0.0:9443"), ("192.0.2.1:1", "192.0.2.1:1")]
+    {
+        let config = parse(format!("listeners: {{address: '{listener}'}}\nroutes: {{host: a, to: '{target}'}}"));
+        let error = config.with_flags(&Flags::default()).unwrap_err();
+        assert!(error.to_string().contains("own listener"), "{error}");
+    }
+}
+
+#[test]
+fn a_list_of_cidrs_keeps_each_once_however_often_aliases_repeat_it() {
+    let aliased = parse("defaults: {allow: [&a '10.0.0.0/8, ::1', *a, 192.0.2.1, *a, '::1']}");
+    assert_eq!(aliased.defaults, parse("defaults: {allow: [10.0.0.0/8, '::1', 192.0.2.1]}").defaults);
+}
+
+#[test]
+fn aliases_that_multiply_long_texts_are_refused() {
+    let zone = format!("&z {}", "z".repeat(4000));
+    let zones = format!("routes: {{host: a, to: [&t {{address: 'b:1', zone: {zone}}}, {}]}}", "*t,".repeat(100_000));
+    assert!(fault(&zones).contains("with its aliases expanded, the file would take more than"));
+
+    let name = ["x".repeat(60).as_str(); 4].join(".");
+    let hosts: String = (0..900).map(|id| format!("  h{id}: *all\n")).collect();
+    let owners = format!("claims:\n  a: &all [&n {name}, {}]\n{hosts}", "*n,".repeat(2000));
+    assert!(fault(&owners).contains("the file would take more than"));
 }

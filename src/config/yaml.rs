@@ -1,4 +1,8 @@
 //! YAML as a tree that remembers where each value stood, within limits on depth and aliases.
+//!
+//! The settings are read from this tree by hand, not derived with serde, for what users get from that: an error with its
+//! line, its key's path and the nearest known key; keys in any letter case; and every value as text, so that one parser
+//! serves the file, annotations and tags, and no YAML rule turns a zone named `no` into a boolean.
 
 use std::{borrow::Cow, collections::HashMap, rc::Rc};
 
@@ -21,6 +25,7 @@ pub struct Node {
 #[derive(Clone, Debug)]
 pub enum Value {
     Null,
+    /// An alias shares the text, list or map of its anchor.
     Text(Rc<str>),
     List(Rc<[Node]>),
     Map(Rc<[(Node, Node)]>),

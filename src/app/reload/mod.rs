@@ -64,7 +64,10 @@ impl Reloader {
 
     async fn reload(&mut self) -> anyhow::Result<()> {
         let (path, flags) = (self.path.clone(), self.flags.clone());
-        let load = move || Config::load(&path)?.map(|config| config.with_flags(&flags)).transpose();
+        let load = move || match Config::load(&path)? {
+            Some(config) => config.with_flags(&flags).map(Some),
+            None => Ok(None),
+        };
         let Some(mut config) = tokio::task::spawn_blocking(load).await?? else {
             warn!(file = %self.path.display(), "the config file is empty, so nothing changes; `routes: []` takes every route away");
             return Ok(());
@@ -78,6 +81,8 @@ impl Reloader {
                 .context("the routes need the new `listeners`, which need a restart or a take-over")?;
             warn!("a change of `listeners` needs a restart or a take-over; the rest of the file is applied");
         }
+
+        config.check_on_this_host()?;
 
         if let Err(error) = self.sources.follow(&[&running, &config]).await {
             self.sources.follow(&[&running]).await?;
