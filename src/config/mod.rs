@@ -117,8 +117,9 @@ impl Config {
     }
 
     pub fn parse(bytes: &[u8], file_name: &str) -> Result<Option<Self>, Fault> {
-        let Some(root) = yaml::parse(bytes)? else { return Ok(None) };
-        read::config(&root, file_name, &mut Expansion::for_file_of(bytes.len())).map(Some)
+        let blame = |fault| yaml::blame_no_break_space(fault, bytes);
+        let Some(root) = yaml::parse(bytes).map_err(blame)? else { return Ok(None) };
+        read::config(&root, file_name, &mut Expansion::for_file_of(bytes.len())).map(Some).map_err(blame)
     }
 
     /// Applies the flags, then checks what only the whole can show. The verdict is the same on every host.

@@ -71,12 +71,25 @@ fn syntax_fault(error: &ScanError, text: &str) -> Fault {
     let source = text.lines().nth(line.saturating_sub(1)).unwrap_or_default().trim_start_matches([' ', '-']);
     let fix = if source.starts_with('\t') {
         "indent with spaces, not tabs"
+    } else if source.starts_with("```") {
+        "take out the ``` lines, which are Markdown"
     } else if source.starts_with(['*', '{']) || [": *", ": {", ": ["].iter().any(|start| source.contains(start)) {
         "a host or an address that begins with *, { or [ needs quotes, as does one with { inside a [list]"
     } else {
         "check the indentation and quotes here and on the line before"
     };
     Fault { line, column, message: format!("this is not valid YAML ({}); {fix}", error.kind()) }
+}
+
+/// Text that is copied from a web page may have no-break spaces. They look right, but YAML takes them for letters, and
+/// the fault then shows on their line or the next.
+pub fn blame_no_break_space(mut fault: Fault, bytes: &[u8]) -> Fault {
+    let text = String::from_utf8_lossy(bytes);
+    let mut nearby = (1..).zip(text.lines()).take(fault.line).skip(fault.line.saturating_sub(2));
+    if let Some((line, _)) = nearby.find(|(_, text)| text.contains('\u{a0}')) {
+        fault.message += &format!(". Line {line} has a no-break space (U+00A0); type a plain space in its place");
+    }
+    fault
 }
 
 #[derive(Default)]

@@ -12,7 +12,7 @@ fn route_to(backend: &Backend) -> String {
 
 const MISSPELT: &str = "routes:\n  - host: a.example\n    to: 10.0.0.1:1\n    maxConections: 5\n";
 
-fn check(text: &str) -> process::Finished {
+pub fn check(text: &str) -> process::Finished {
     let path = Launch::new();
     fs::write(path.path("routes.yaml"), text).unwrap();
     run(Command::new(SNIGATE).arg("check").arg(path.path("routes.yaml")))

@@ -181,3 +181,21 @@ fn a_thousand_services_stay_within_the_agents_connection_limit_and_each_is_follo
         assert_eq!(gateway.metric("snigate_source_errors_total source=consul"), 0);
     });
 }
+
+#[cfg(debug_assertions)]
+#[test]
+fn routes_keep_serving_and_then_catch_up_when_the_tasks_that_follow_consul_panic() {
+    isolated(|| {
+        let (consul, first, moved) = (Consul::start(), Backend::named("first"), Backend::named("moved"));
+        consul.register("redis", &first, TAGS);
+        let (launch, panics) = crate::control_side::Panics::allow(consul.launch());
+        let gateway = launch.start();
+        panics.break_for_a_while(&gateway, &["Consul's /v1/catalog/services", "Consul service redis"]);
+        panics.break_for_a_while(&gateway, &["Consul"]);
+        assert_eq!((gateway.reach(HOST), gateway.get("/readyz").0), ("first".into(), 503));
+
+        consul.register("redis", &moved, TAGS);
+        gateway.comes_to_reach(HOST, "moved");
+        becomes(|| (gateway.get("/readyz").0, gateway.metric("snigate_source_synced source=consul")), (200, 1));
+    });
+}

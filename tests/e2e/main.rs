@@ -6,6 +6,7 @@ mod rig;
 
 mod commands;
 mod config;
+mod control_side;
 mod drain;
 mod explain;
 mod faults;
@@ -22,6 +23,7 @@ mod take_over;
 
 mod chart;
 mod consul;
+mod dns;
 mod kafka;
 mod kubernetes;
 mod monitoring;
@@ -29,6 +31,7 @@ mod network;
 mod nodes;
 mod pulsar;
 mod redis;
+mod schema;
 mod systemd;
 mod terminal;
 mod traced;

@@ -138,3 +138,18 @@ fn the_connection_limit_follows_the_cgroups_memory_limit() {
         assert_eq!(gateway.metric("snigate_connection_limit"), 128);
     });
 }
+
+#[test]
+fn a_loop_through_this_hosts_own_address_passes_the_offline_check_but_no_start_or_reload() {
+    isolated(|| {
+        let to =
+            |target: &str| format!("listeners: [{{address: ':9443'}}]\nroutes: [{{host: a, to: '{target}:9443'}}]");
+        assert_eq!(["10.244.0.1", "127.0.0.1"].map(|target| crate::config::check(&to(target)).status), [0, 2]);
+        let (status, said) = Launch::new().config(&to("10.244.0.1")).fail();
+        assert_eq!((status, said.contains("own listener")), (2, true), "{said}");
+
+        let gateway = Gateway::with_config(&to("192.0.2.1"));
+        gateway.replace_config(&to("10.244.0.1"));
+        assert_says(gateway.logged("config file").to_string(), &["own listener"]);
+    });
+}
