@@ -1,5 +1,6 @@
 //! The command line. Exit status: 0 fine, 1 a failure or a finding, 2 bad usage or configuration.
 
+mod await_start;
 mod check;
 mod commands;
 mod demo;
@@ -45,6 +46,9 @@ enum Command {
     },
     #[command(flatten)]
     Control(commands::Command),
+    /// Wait until the process of this instance would hear a SIGTERM, for a preStop hook
+    #[command(hide = true)]
+    AwaitStart(await_start::Args),
     /// Print completions for a shell
     Completions { shell: clap_complete::Shell },
 }
@@ -55,6 +59,7 @@ pub fn main() -> ExitCode {
         Command::Demo { once } => demo::demo(once),
         Command::Check { file } => check::check(&file),
         Command::Control(command) => command.run(),
+        Command::AwaitStart(args) => await_start::await_start(&args),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "snigate", &mut script);

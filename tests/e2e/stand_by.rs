@@ -136,3 +136,17 @@ fn it_needs_an_instance_name() {
     assert_eq!(status, 2);
     assert_says(said, &["--stand-by needs --take-over and --instance"]);
 }
+
+#[test]
+fn the_pre_stop_hook_waits_until_a_sigterm_would_be_heard() {
+    let node = Node::new();
+    let old = node.pod("old").start();
+    let connection = old.connect("a.example");
+    assert_says(old.command("await-start --instance=new").err, &["has not started"]);
+
+    let mut new = node.pod("new").spawn();
+    eventually("the hook passes", || old.command("await-start --instance=new").status == 0);
+    new.signal(Signal::TERM);
+    assert_eq!(new.wait(), Some(0));
+    assert!(connection.is_alive());
+}

@@ -21,8 +21,9 @@ fn each_nodes_gateway_is_asked_once_also_in_the_middle_of_a_rollout() {
         assert_says(plugin("routes"), &["POD", &release.pods()[0].name, &release.pods()[1].name, HOST]);
         assert_eq!(plugin("ready"), "== each of 2 pods ==\nready\n");
 
+        // The old pods are younger than this too, so both nodes get a new one at once.
         release.upgrade("--set-string=image.tag=2 --set=minReadySeconds=600");
-        eventually("a node has two ready pods", || release.pods().iter().filter(|pod| pod.is_ready).count() == 3);
+        eventually("each node has two ready pods", || release.pods().iter().filter(|pod| pod.is_ready).count() == 4);
         let answers: Value = plugin("connections --json").parse().unwrap();
         let counts = answers.as_object().unwrap().values().map(|pod| pod["connections"].as_array().unwrap().len());
         assert_eq!(Vec::from_iter(counts), held.each_ref().map(Vec::len));

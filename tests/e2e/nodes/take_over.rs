@@ -10,6 +10,9 @@ use super::rig::{
 };
 use crate::rig::{Connection, assert_says, becomes, eventually, wait_for};
 
+/// The chart's default for how long a pod that has handed over stays.
+const USUAL_STAND_BY: &str = "minReadySeconds=10";
+
 /// Waits for a pod that is not one of `old`, and that is as `wanted` says.
 #[track_caller]
 fn new_pod(release: &Release, old: &[Pod], wanted: impl Fn(&Pod) -> bool) -> Pod {
@@ -50,7 +53,7 @@ fn the_old_pod_serves_through_a_rollout_to_a_missing_image_or_a_bad_config() {
         release.settle();
 
         let bad_route = "config.routes[0].host=a.example,config.routes[0].to=nowhere://";
-        release.upgrade(&format!("--set-string=image.tag=2,{bad_route}"));
+        release.upgrade(&format!("--set-string=image.tag=2,{bad_route} --skip-schema-validation"));
         new_pod(&release, &old, |pod| pod.restarts > 0);
         clients.wait_for_more(120);
         release.roll_back();
@@ -64,9 +67,7 @@ fn the_old_pod_serves_through_a_rollout_to_a_missing_image_or_a_bad_config() {
 #[test]
 fn a_rollback_at_any_moment_closes_nothing_and_refuses_nobody() {
     on_cluster(|cluster| {
-        let release = Release::install(cluster, TAKE_OVER);
-        // A pod that has handed over stays for this long.
-        release.upgrade("--set=minReadySeconds=10");
+        let release = Release::install(cluster, &format!("{TAKE_OVER},{USUAL_STAND_BY}"));
         let (clients, old) = (Clients::start(&release, &cluster.nodes), release.pods());
         let roll_back = || {
             release.roll_back();
@@ -90,10 +91,10 @@ fn a_rollback_at_any_moment_closes_nothing_and_refuses_nobody() {
 #[test]
 fn an_image_that_dies_stops_at_the_first_node_which_serves_again() {
     on_cluster(|cluster| {
-        let release = Release::install(cluster, TAKE_OVER);
+        let release = Release::install(cluster, &format!("{TAKE_OVER},{USUAL_STAND_BY}"));
         let old = release.pods();
         let clients = cluster.nodes.each_ref().map(|node| Clients::start(&release, [node]));
-        release.upgrade(&format!("--set=image.tag={DIES_TAG},minReadySeconds=10"));
+        release.upgrade(&format!("--set=image.tag={DIES_TAG}"));
         let dying = new_pod(&release, &old, |pod| pod.restarts > 0);
         let first_node = cluster.node(&dying.node);
         release.comes_to_serve(first_node);

@@ -154,6 +154,11 @@ spec:
               command: [snigate, ready]
             {{- include "snigate.livenessTimes" . | nindent 12 }}
           {{- end }}
+          lifecycle:
+            preStop:
+              {{- /* A process that has only just been started would miss its SIGTERM, and go on to take over. */}}
+              exec:
+                command: [snigate, await-start]
           {{- else }}
           ports:
             {{- range include "snigate.ports" . | fromJsonArray }}

@@ -145,7 +145,7 @@ impl<'a> Release<'a> {
     fn show(&self) {
         for words in [
             "get pods,daemonsets,endpointslices --output=wide",
-            "get events --field-selector=type=Warning",
+            "get events --field-selector=reason!=Unhealthy,type=Warning",
             "logs --selector=app.kubernetes.io/instance=snigate --prefix --tail=20 --ignore-errors",
         ] {
             eprintln!("--- kubectl {words}\n{}", run(&mut self.cluster.as_admin(&format!("kubectl {words}"))).out);
@@ -162,7 +162,7 @@ impl Drop for Release<'_> {
         for words in [
             "helm uninstall snigate --cascade=foreground",
             "kubectl delete pods --all --grace-period=1 --timeout=60s",
-            "kubectl delete daemonsets,deployments,services --all --timeout=60s",
+            "kubectl delete daemonsets,deployments,services,endpointslices --all --timeout=60s",
             "kubectl uncordon node-1 node-2",
         ] {
             run(&mut self.cluster.as_admin(words));
