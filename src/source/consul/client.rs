@@ -17,6 +17,7 @@ use rustls::{
     pki_types::{CertificateDer, PrivateKeyDer, ServerName, pem::PemObject},
 };
 use serde::de::DeserializeOwned;
+use tracing::warn;
 
 use crate::{
     model::text::{causes, quoted},
@@ -41,19 +42,25 @@ fn variable(name: &str) -> Option<String> {
     env::var(name).ok().map(|value| value.trim().to_owned()).filter(|value| !value.is_empty())
 }
 
-fn is_set_to(name: &str, value: bool) -> bool {
-    variable(name).is_some_and(|text| {
-        matches!((text.to_lowercase().as_str(), value), ("true" | "1", true) | ("false" | "0", false))
-    })
+/// `None` if it is not set, or not to a boolean.
+fn flag(name: &str) -> Option<bool> {
+    match variable(name)?.to_lowercase().as_str() {
+        "true" | "1" => Some(true),
+        "false" | "0" => Some(false),
+        _ => {
+            warn!("{name} is neither true nor false, and is ignored");
+            None
+        }
+    }
 }
 
 impl Client {
     pub fn new(url: Option<&str>, idle_connections: usize) -> anyhow::Result<Self> {
-        let address = url
-            .map(|url| url.trim().to_owned())
-            .or_else(|| variable("CONSUL_HTTP_ADDR"))
-            .unwrap_or("127.0.0.1:8500".into());
-        let scheme = if is_set_to("CONSUL_HTTP_SSL", true) { "https" } else { "http" };
+        let address = match url {
+            Some(url) => url.trim().to_owned(),
+            None => variable("CONSUL_HTTP_ADDR").unwrap_or("127.0.0.1:8500".into()),
+        };
+        let scheme = if flag("CONSUL_HTTP_SSL") == Some(true) { "https" } else { "http" };
         let base = if address.contains("://") { address } else { format!("{scheme}://{address}") };
         let is_secure = match base.parse::<Uri>().ok().as_ref().and_then(Uri::scheme_str) {
             Some("http") => false,
@@ -118,9 +125,12 @@ impl Client {
 }
 
 fn headers() -> anyhow::Result<HeaderMap> {
-    let read =
-        |file: String| fs::read_to_string(&file).with_context(|| format!("cannot read CONSUL_HTTP_TOKEN_FILE {file}"));
-    let token = variable("CONSUL_HTTP_TOKEN_FILE").map(read).transpose()?.or_else(|| variable("CONSUL_HTTP_TOKEN"));
+    let token = match variable("CONSUL_HTTP_TOKEN_FILE") {
+        Some(file) => {
+            Some(fs::read_to_string(&file).with_context(|| format!("cannot read CONSUL_HTTP_TOKEN_FILE {file}"))?)
+        }
+        None => variable("CONSUL_HTTP_TOKEN"),
+    };
     let login = variable("CONSUL_HTTP_AUTH").map(|login| format!("Basic {}", BASE64_STANDARD.encode(login)));
     let mut headers = HeaderMap::new();
     for (name, value) in
@@ -147,14 +157,16 @@ fn tls_config() -> anyhow::Result<ClientConfig> {
         let entries = fs::read_dir(&directory).with_context(|| format!("cannot read CONSUL_CAPATH {directory}"))?;
         authorities.extend(entries.flatten().map(|entry| entry.path()).filter(|path| path.is_file()));
     }
-    let builder = if is_set_to("CONSUL_HTTP_SSL_VERIFY", false) {
+    let builder = if flag("CONSUL_HTTP_SSL_VERIFY") == Some(false) {
         tls::unverified(|_| {})
     } else if authorities.is_empty() {
         tls::client().with_native_roots().context("the system trusts no certificate authority; set CONSUL_CACERT")?
     } else {
         let mut roots = RootCertStore::empty();
         for file in authorities {
-            roots.add_parsable_certificates(certificates(&file)?);
+            if let (_, unusable @ 1..) = roots.add_parsable_certificates(certificates(&file)?) {
+                warn!(file = %file.display(), unusable, "some of Consul's CA certificates do not parse, and are left out");
+            }
         }
         tls::trusting(roots)
     };

@@ -21,7 +21,7 @@ use super::{
 use crate::{
     model::{
         host::{HostName, Template},
-        text::printable,
+        text::{printable, quoted},
     },
     route::{
         Routing,
@@ -30,6 +30,7 @@ use crate::{
     source::Backoff,
     sys::clock::Tick,
     telemetry::{
+        logging::warn_once,
         readiness::{Check, Lifecycle},
         supervisor,
     },
@@ -128,13 +129,23 @@ impl Queries {
 }
 
 async fn addresses_of(host: &str, dns: &Cache) -> Vec<IpAddr> {
-    let Ok(name) = HostName::parse(host) else { return Vec::new() };
+    let Ok(name) = HostName::parse(host) else {
+        warn_once!(
+            address = quoted(host),
+            "a Consul instance has neither an IP address nor a DNS name, and is left out"
+        );
+        return Vec::new();
+    };
     if dns.get(name.as_str(), Tick::now()).is_none_or(|(_, is_stale)| is_stale) {
         dns.learn(DnsQuery { name: name.clone(), pattern: None }).await;
     }
     match dns.get(name.as_str(), Tick::now()) {
         Some((Ok(addresses), _)) => addresses.to_vec(),
-        _ => Vec::new(),
+        Some((Err(why), _)) => {
+            warn_once!(%name, %why, "a Consul instance has a DNS name without an address, and is left out until it has one");
+            Vec::new()
+        }
+        None => Vec::new(),
     }
 }
 

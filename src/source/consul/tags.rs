@@ -70,74 +70,83 @@ fn bad_tag(why: String) -> Problem {
 
 impl TagRoutes {
     fn add(&mut self, host: &str, overrides: Result<PolicyOverrides, Problem>) {
-        match overrides.and_then(|overrides| Ok((parse::host(host).map_err(bad_tag)?, overrides))) {
-            Ok(route) => self.routes.push(route),
-            Err(why) => self.problems.push((host.into(), why)),
+        match (overrides, parse::host(host)) {
+            (Ok(overrides), Ok(host)) => self.routes.push((host, overrides)),
+            (Err(problem), _) => self.problems.push((host.into(), problem)),
+            (_, Err(why)) => self.problems.push((host.into(), bad_tag(why))),
         }
     }
 }
 
+/// A host that another proxy's tags ask for, and its policy or why it cannot be served.
+type ForeignRoute = (String, Result<PolicyOverrides, Problem>);
+
 /// `urlprefix-HOST/ proto=tcp+sni`. Fabio's own docs write `proto=tcp` for the same.
-fn fabio(tag: &str, has_allow: bool) -> Option<(String, Result<PolicyOverrides, Problem>)> {
+fn fabio(tag: &str, has_allow: bool) -> Option<ForeignRoute> {
     let tag = tag.to_ascii_lowercase();
     let mut words = tag.split_whitespace();
-    let host = words.next()?.strip_prefix(FABIO)?.split(['/', ':']).next().filter(|host| !host.is_empty())?;
+    let prefix = words.next()?.strip_prefix(FABIO)?;
+    let host = prefix.split(['/', ':']).next()?;
     let options: Vec<(&str, &str)> = words.filter_map(|option| option.split_once('=')).collect();
-    options.iter().find(|option| matches!(option, ("proto", "tcp" | "tcp+sni")))?;
+    let is_passthrough = options.iter().any(|option| matches!(option, ("proto", "tcp" | "tcp+sni")));
+    if host.is_empty() || !is_passthrough {
+        return None;
+    }
+    Some((host.into(), fabio_policy(host, &options, has_allow)))
+}
+
+fn fabio_policy(host: &str, options: &[(&str, &str)], has_allow: bool) -> Result<PolicyOverrides, Problem> {
     let mut overrides = PolicyOverrides::default();
-    let followed = options.iter().try_for_each(|option| match option {
-        ("pxyproto", "true") => overrides.set(Key::SendProxyProtocol, "v1").map_err(bad_tag),
-        ("allow", networks) => overrides.set(Key::Allow, &networks.replace("ip:", "")).map_err(bad_tag),
-        ("deny", _) if !has_allow => Err(Problem::new(
-            format!("Fabio's `deny` on {} has no equivalent", quoted(host)),
-            "add a tag snigate.allow=CIDRS",
-        )),
-        _ => Ok(()),
-    });
-    Some((host.into(), followed.map(|()| overrides)))
+    for option in options {
+        match option {
+            ("pxyproto", "true") => overrides.set(Key::SendProxyProtocol, "v1").map_err(bad_tag)?,
+            ("allow", networks) => overrides.set(Key::Allow, &networks.replace("ip:", "")).map_err(bad_tag)?,
+            ("deny", _) if !has_allow => {
+                let cause = format!("Fabio's `deny` on {} is not read", quoted(host));
+                return Err(Problem::new(cause, "add a tag snigate.allow=CIDRS"));
+            }
+            _ => {}
+        }
+    }
+    Ok(overrides)
 }
 
 /// Routers with `tls.passthrough=true` and a rule of `HostSNI` matchers.
-fn traefik(tags: &Tags, port: u16, has_allow: bool) -> Vec<(String, Result<PolicyOverrides, Problem>)> {
+fn traefik(tags: &Tags, port: u16, has_allow: bool) -> Vec<ForeignRoute> {
     let is = |key: &str, word: &str| tags.get(key).is_some_and(|value| value.eq_ignore_ascii_case(word));
-    let of_service =
-        |ending: &str| tags.under(TRAEFIK_SERVICE).find(|(key, _)| key.ends_with(ending)).map(|(_, value)| value);
     let mut routes = Vec::new();
-    for (router, rule) in tags.under(TRAEFIK_ROUTER).filter_map(|(key, rule)| Some((key.strip_suffix(".rule")?, rule)))
-    {
+    for (key, rule) in tags.under(TRAEFIK_ROUTER) {
+        let Some(router) = key.strip_suffix(".rule") else { continue };
         if is("traefik.enable", "false") || !is(&format!("{TRAEFIK_ROUTER}{router}.tls.passthrough"), "true") {
             continue;
         }
-        let mut overrides = PolicyOverrides::default();
-        let followed = if tags.get(&format!("{TRAEFIK_ROUTER}{router}.middlewares")).is_some() && !has_allow {
-            Err(Problem::new(
-                format!("Traefik router {} has middlewares, which may limit access", quoted(router)),
-                "add a tag snigate.allow=CIDRS",
-            ))
-        } else if of_service(".loadbalancer.server.port").is_some_and(|other| other.parse() != Ok(port)) {
-            Err(Problem::new(
-                format!("Traefik router {} dials another port than the registered one", quoted(router)),
-                "register the service on that port",
-            ))
+        if let Some(hosts) = sni_hosts(rule) {
+            let policy = traefik_policy(tags, router, port, has_allow);
+            routes.extend(hosts.into_iter().map(|host| (host.into(), policy.clone())));
         } else {
-            of_service(".proxyprotocol.version").map_or(Ok(()), |version| {
-                overrides.set(Key::SendProxyProtocol, &format!("v{version}")).map_err(bad_tag)
-            })
-        };
-        match sni_hosts(rule) {
-            Some(hosts) => {
-                routes.extend(hosts.into_iter().map(|host| (host.into(), followed.clone().map(|()| overrides.clone()))))
-            }
-            None => routes.push((
-                String::new(),
-                Err(Problem::new(
-                    format!("the Traefik rule {} is not only HostSNI(...) joined by ||", quoted(rule)),
-                    "add a tag snigate.host=HOST",
-                )),
-            )),
+            let cause = format!("the Traefik rule {} is not only HostSNI(...) joined by ||", quoted(rule));
+            routes.push((String::new(), Err(Problem::new(cause, "add a tag snigate.host=HOST"))));
         }
     }
     routes
+}
+
+fn traefik_policy(tags: &Tags, router: &str, port: u16, has_allow: bool) -> Result<PolicyOverrides, Problem> {
+    let of_service =
+        |ending: &str| tags.under(TRAEFIK_SERVICE).find(|(key, _)| key.ends_with(ending)).map(|(_, value)| value);
+    if tags.get(&format!("{TRAEFIK_ROUTER}{router}.middlewares")).is_some() && !has_allow {
+        let cause = format!("Traefik router {} has middlewares, which may limit access", quoted(router));
+        return Err(Problem::new(cause, "add a tag snigate.allow=CIDRS"));
+    }
+    if of_service(".loadbalancer.server.port").is_some_and(|other| other.parse() != Ok(port)) {
+        let cause = format!("Traefik router {} dials another port than the registered one", quoted(router));
+        return Err(Problem::new(cause, "register the service on that port"));
+    }
+    let mut overrides = PolicyOverrides::default();
+    if let Some(version) = of_service(".proxyprotocol.version") {
+        overrides.set(Key::SendProxyProtocol, &format!("v{version}")).map_err(bad_tag)?;
+    }
+    Ok(overrides)
 }
 
 fn sni_hosts(rule: &str) -> Option<Vec<&str>> {
