@@ -73,6 +73,15 @@ rules:
   - apiGroups: [""]
     resources: [nodes]
     verbs: [get]
+  - apiGroups: [apiextensions.k8s.io]
+    resources: [customresourcedefinitions]
+    resourceNames:
+      - kafkas.kafka.strimzi.io
+      - gatewayclasses.gateway.networking.k8s.io
+      - gateways.gateway.networking.k8s.io
+      - tlsroutes.gateway.networking.k8s.io
+      - referencegrants.gateway.networking.k8s.io
+    verbs: [watch]
   - apiGroups: [""]
     resources: [namespaces]
     verbs: [list, watch]
@@ -119,11 +128,11 @@ rules:
   - apiGroups: [coordination.k8s.io]
     resources: [leases]
     resourceNames: [snigate-default]
-    verbs: [get, update]
+    verbs: [get, watch, update]
   - apiGroups: [""]
     resources: [services]
     resourceNames: ["snigate"]
-    verbs: [get]
+    verbs: [get, watch]
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: RoleBinding

@@ -111,8 +111,7 @@ fn find_zone(options: &Options, catalog: &Arc<Catalog>, lifecycle: &Lifecycle) {
         return catalog.routing.zone.store(Some(Arc::new(zone)));
     }
     if let Some(node) = given(env::var("NODE_NAME").ok()) {
-        let check = lifecycle.require(Source::Kubernetes, "the zone of this Node");
-        tokio::spawn(kubernetes::learn_zone(node, catalog.routing.clone(), check));
+        kubernetes::learn_zone(node, catalog.routing.clone(), lifecycle);
     }
     let (catalog, lifecycle) = (catalog.clone(), lifecycle.clone());
     tokio::spawn(async move {
@@ -129,13 +128,12 @@ fn start_status(
     lifecycle: &Lifecycle,
 ) -> (watch::Receiver<Option<Vec<Address>>>, Option<Election>) {
     let publish = Publish { addresses: options.publish_address.clone(), service: options.publish_service.clone() };
-    let addresses =
-        publish.follow(kubernetes.map(kubernetes::Kubernetes::api), lifecycle.observe("the published address"));
+    let addresses = publish.follow(kubernetes.map(kubernetes::Kubernetes::api), lifecycle);
     let election = kubernetes.filter(|_| !options.kubernetes.is_empty()).map(|kubernetes| {
         if !publish.is_configured() {
             tracing::warn!("no --publish-address or --publish-service: Gateways and Ingresses get no address, which Strimzi's ingress listeners wait for");
         }
-        let election = Election::enter(kubernetes.api(), &options.group, lifecycle.observe("the Lease"));
+        let election = Election::enter(kubernetes.api(), &options.group, lifecycle);
         let writer = Writer {
             api: kubernetes.api(),
             catalog: catalog.clone(),
@@ -144,7 +142,7 @@ fn start_status(
             expects_address: publish.is_configured(),
             check: lifecycle.observe("writing status and Events"),
         };
-        tokio::spawn(writer.run(election.leading.clone()));
+        writer.spawn(election.leading.clone(), lifecycle);
         election
     });
     (addresses, election)

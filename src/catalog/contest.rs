@@ -57,7 +57,7 @@ impl<'a> Contest<'a> {
         let rivals = self.rivals(request);
         let (mut ceded, mut has_free_port) = (Vec::new(), false);
         for port in self.ports_to_check(request, &rivals) {
-            match rivals.iter().find(|rival| rival.holds_on(port)) {
+            match rivals.iter().find(|rival| rival.applies_to(port)) {
                 None => has_free_port = true,
                 Some(holder) if self.agreement.agrees(request, holder) => ceded.push(port),
                 Some(holder) => return Err(Cause::Conflict { winner: holder.origin.clone() }),

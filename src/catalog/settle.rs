@@ -125,7 +125,7 @@ impl<'a> Policies<'a> {
         }
         let mut policy = shared.or_insert_with(|| request.overrides.narrowing(self.defaults).into()).clone();
         // No object that agrees on the backends loses its `allow` or its caps.
-        let serves = |port| request.holds_on(port) && !ceded_ports.contains(&port);
+        let serves = |port| request.applies_to(port) && !ceded_ports.contains(&port);
         for holder in holders {
             if holder.overrides != request.overrides && holder.port.is_none_or(serves) {
                 Arc::make_mut(&mut policy).narrow(&holder.overrides);

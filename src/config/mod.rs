@@ -152,12 +152,6 @@ impl Config {
         self.refuse_loops(sys::socket::reaches)
     }
 
-    /// The entry of `claims` that keeps all of `host` for others. The table checks each name again.
-    pub fn rule_against(&self, origin: &Origin, host: &HostPattern) -> Option<&Ownership> {
-        let covering = self.owners.iter().filter(|rule| rule.host.covers(host));
-        covering.max_by_key(|rule| rule.host.specificity()).filter(|rule| !origin.is_among(&rule.owners))
-    }
-
     /// Each public port once.
     pub fn public_ports(&self) -> Vec<u16> {
         Vec::from_iter(BTreeSet::from_iter(self.listeners.iter().map(|listener| listener.public_port)))
@@ -165,7 +159,7 @@ impl Config {
 
     fn refuse_unknown_ports(&self) -> Result<(), ConfigError> {
         let ports = self.public_ports();
-        match self.routes.iter().find(|route| !ports.iter().any(|port| route.holds_on(*port))) {
+        match self.routes.iter().find(|route| !ports.iter().any(|port| route.applies_to(*port))) {
             Some(route) => Err(ConfigError::Unusable(format!(
                 "{}: no listener has the `port` of {}; use one of [{}], or add a listener",
                 route.origin,

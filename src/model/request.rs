@@ -46,15 +46,6 @@ impl Origin {
     pub fn file(kind: &'static str, name: &str) -> Self {
         Self { source: Source::File, created: 0, namespace: Box::default(), name: name.into(), kind }
     }
-
-    /// Whether the `claims` setting lets this origin serve names that it gives to `owners`.
-    pub fn is_among(&self, owners: &[Box<str>]) -> bool {
-        match self.source {
-            Source::File => true,
-            Source::Kubernetes => owners.contains(&self.namespace),
-            Source::Consul => owners.iter().any(|owner| owner.strip_prefix("consul://") == Some(&self.name)),
-        }
-    }
 }
 
 impl fmt::Display for Origin {
@@ -90,7 +81,7 @@ impl RouteRequest {
         Self { host, except: Vec::new(), port: None, backends, overrides, origin, role: Role::Plain }
     }
 
-    pub fn holds_on(&self, port: u16) -> bool {
+    pub fn applies_to(&self, port: u16) -> bool {
         self.port.is_none_or(|only| only == port)
     }
 

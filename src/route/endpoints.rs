@@ -1,9 +1,6 @@
 //! The last known endpoints of each Kubernetes Service and Consul service.
 
-use std::{collections::HashSet, net::SocketAddr, sync::Arc};
-
-use parking_lot::Mutex;
-use tokio::sync::Notify;
+use std::{net::SocketAddr, sync::Arc};
 
 use super::SharedMap;
 use crate::model::{host::HostName, problem::Problem, target::ServicePort};
@@ -12,8 +9,6 @@ use crate::model::{host::HostName, problem::Problem, target::ServicePort};
 pub struct EndpointStore {
     services: SharedMap<Box<str>, Service>,
     consul: SharedMap<Box<str>, Vec<Endpoint>>,
-    departed: Mutex<HashSet<SocketAddr>>,
-    has_departures: Notify,
 }
 
 /// Reads one of the store's maps without a lock. Keep it briefly: it holds up the freeing of old values.
@@ -42,65 +37,26 @@ impl EndpointStore {
 
     /// `None` removes the Service.
     pub fn set_service(&self, key: &str, service: Option<Service>) {
-        self.set(&self.services, key, service, |service| {
-            service.ports.iter().flat_map(|port| &port.endpoints).collect()
-        });
+        set(&self.services, key, service);
     }
 
     /// `None` removes the service.
     pub fn set_consul_service(&self, name: &str, instances: Option<Vec<Endpoint>>) {
-        self.set(&self.consul, name, instances, |instances| instances.iter().collect());
+        set(&self.consul, name, instances);
     }
 
     pub fn forget_consul(&self) {
-        for (name, _) in self.consul_services().iter() {
-            self.set_consul_service(name, None);
-        }
-    }
-
-    /// Waits for endpoints that have left a service or stopped being ready, and returns all since the last call.
-    /// It is for one caller, and loses nothing when cancelled.
-    pub async fn departures(&self) -> HashSet<SocketAddr> {
-        loop {
-            let departed = std::mem::take(&mut *self.departed.lock());
-            if !departed.is_empty() {
-                return departed;
-            }
-            self.has_departures.notified().await;
-        }
-    }
-
-    fn set<V: PartialEq>(
-        &self,
-        map: &SharedMap<Box<str>, V>,
-        key: &str,
-        new: Option<V>,
-        endpoints_of: fn(&V) -> Vec<&Endpoint>,
-    ) {
-        let map = map.pin();
-        let old = map.get(key);
-        if old == new.as_ref() {
-            return;
-        }
-        let departed = departed(&old.map_or(Vec::new(), endpoints_of), &new.as_ref().map_or(Vec::new(), endpoints_of));
-        match new {
-            Some(new) => map.insert(key.into(), new),
-            None => map.remove(key),
-        };
-        if !departed.is_empty() {
-            self.departed.lock().extend(departed);
-            self.has_departures.notify_one();
-        }
+        self.consul.pin().clear();
     }
 }
 
-fn departed(before: &[&Endpoint], after: &[&Endpoint]) -> Vec<SocketAddr> {
-    let state = |endpoint: &&Endpoint| (endpoint.address, endpoint.condition);
-    let after: HashSet<_> = after.iter().map(state).collect();
-    let stays = |&(address, condition): &_| {
-        after.contains(&(address, condition)) || after.contains(&(address, Condition::Ready))
-    };
-    before.iter().map(state).filter(|state| !stays(state)).map(|(address, _)| address).collect()
+fn set<V: PartialEq>(map: &SharedMap<Box<str>, V>, key: &str, new: Option<V>) {
+    let map = map.pin();
+    match new {
+        Some(new) if map.get(key) == Some(&new) => {}
+        Some(new) => drop(map.insert(key.into(), new)),
+        None => drop(map.remove(key)),
+    }
 }
 
 pub fn service_key(namespace: &str, name: &str) -> Box<str> {
@@ -139,7 +95,7 @@ pub struct Endpoint {
 }
 
 /// Best first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Condition {
     Ready,
     /// Shutting down, but still serving.
@@ -178,38 +134,5 @@ impl StaleEndpoint {
             format!("the endpoint {} is out of date: its address now belongs to {taken_by}", endpoint.address),
             "wait for the pod to be replaced, or delete it if it is stuck",
         )
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use futures::FutureExt;
-
-    use super::{Condition::*, *};
-
-    #[test]
-    fn an_endpoint_departs_when_it_is_removed_or_stops_being_ready() {
-        let store = EndpointStore::default();
-        let set = |endpoints: &[(u16, Condition)]| {
-            let endpoint = |&(port, condition)| Endpoint {
-                address: ([10, 0, 0, 1], port).into(),
-                zone: None,
-                condition,
-                names: vec![],
-            };
-            store.set_consul_service("db", Some(endpoints.iter().map(endpoint).collect()));
-        };
-        let departed_ports = || {
-            let departed = store.departures().now_or_never().unwrap_or_default();
-            Vec::from_iter(std::collections::BTreeSet::from_iter(departed.iter().map(SocketAddr::port)))
-        };
-        set(&[(1, Ready), (2, Ready), (3, Unready)]);
-        set(&[(1, Ready), (2, Ready), (3, Ready)]);
-        assert_eq!(departed_ports(), [0u16; 0]);
-        set(&[(2, Ready), (3, Ready)]);
-        set(&[(2, Terminating), (3, Ready)]);
-        assert_eq!(departed_ports(), [1, 2]);
-        store.forget_consul();
-        assert_eq!(departed_ports(), [2, 3]);
     }
 }

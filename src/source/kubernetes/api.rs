@@ -1,68 +1,62 @@
 //! Requests to the API server, each with a deadline, and errors that say what to change.
 
-use std::time::Duration;
+use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use anyhow::Context;
-use futures::AsyncBufRead;
-use hyper::{Method, Request, header::CONTENT_TYPE};
-use serde::de::DeserializeOwned;
+use hyper::{
+    Method, Request, Response, StatusCode,
+    header::{CONTENT_TYPE, HeaderValue, RETRY_AFTER, USER_AGENT},
+};
+use kube::{client::Body, core::Status};
+use parking_lot::Mutex;
+use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
+use tokio::time::{Instant, sleep_until, timeout_at};
 
+pub use super::resource::{Collection, Resource};
+use super::stream::EventStream;
 use crate::model::text::{causes, printable};
 
 const REQUEST_TIMEOUT: Duration = Duration::from_secs(15);
+/// So that a wrong `Retry-After` cannot freeze the routes for good.
+const LONGEST_RETRY_AFTER_SECONDS: u32 = 300;
+const AGENT: &str = concat!("snigate/", env!("CARGO_PKG_VERSION"));
 
-/// A kind of object, and where it is served.
-#[derive(Debug)]
-pub struct Resource {
-    pub group: &'static str,
-    /// Best first.
-    pub versions: &'static [&'static str],
-    pub plural: &'static str,
-    pub kind: &'static str,
-    pub namespaced: bool,
-}
-
-impl Resource {
-    pub fn api_version(&self, version: &str) -> String {
-        if self.group.is_empty() { version.into() } else { format!("{}/{version}", self.group) }
-    }
-
-    pub fn at(&'static self, version: &'static str, namespace: Option<&str>) -> Collection {
-        Collection {
-            resource: self,
-            version,
-            namespace: namespace.filter(|namespace| !namespace.is_empty()).map(String::from),
+impl Collection {
+    /// `rest` is a name, a subresource or a query, with its leading separator.
+    fn call(&self, method: Method, rest: &str, verbs: &str) -> Call {
+        let Resource { group, plural, .. } = self.resource;
+        let root = if group.is_empty() { "api" } else { "apis" };
+        let (scope, role) = match &self.namespace {
+            Some(namespace) => (format!("/namespaces/{namespace}"), format!("Role in namespace {namespace}")),
+            None => (String::new(), "ClusterRole".into()),
+        };
+        let subresource = if rest.contains("/status?") { "/status" } else { "" };
+        Call {
+            method,
+            path: format!("/{root}/{}{scope}/{plural}{rest}", self.resource.api_version(self.version)),
+            body: Vec::new(),
+            subject: plural,
+            rule: format!(
+                "add {{apiGroups: [\"{group}\"], resources: [{plural}{subresource}], verbs: [{verbs}]}} to the gateway's {role}"
+            ),
         }
     }
 }
 
-#[derive(Clone, Debug)]
-pub struct Collection {
-    pub resource: &'static Resource,
-    pub version: &'static str,
-    pub namespace: Option<String>,
+struct Call {
+    method: Method,
+    path: String,
+    body: Vec<u8>,
+    /// A `Retry-After` holds back the calls with the same subject, so that one sick CRD delays no other kind.
+    subject: &'static str,
+    /// The fix for a 403.
+    rule: String,
 }
 
-impl Collection {
-    fn base(&self) -> String {
-        let root = if self.resource.group.is_empty() { "api" } else { "apis" };
-        format!("/{root}/{}", self.resource.api_version(self.version))
-    }
-
-    /// `rest` is a name, a subresource or a query, with its leading separator.
-    fn path(&self, rest: &str) -> String {
-        let scope = self.namespace.as_ref().map(|namespace| format!("/namespaces/{namespace}")).unwrap_or_default();
-        format!("{}{scope}/{}{rest}", self.base(), self.resource.plural)
-    }
-
-    fn rule(&self, subresource: &str, verbs: &str) -> String {
-        let Resource { group, plural, .. } = self.resource;
-        let role =
-            self.namespace.as_ref().map_or("ClusterRole".into(), |namespace| format!("Role in namespace {namespace}"));
-        format!(
-            "add {{apiGroups: [\"{group}\"], resources: [{plural}{subresource}], verbs: [{verbs}]}} to the gateway's {role}"
-        )
+impl Call {
+    fn with(self, object: &impl Serialize) -> Result<Self, ApiError> {
+        Ok(Self { body: serde_json::to_vec(object).map_err(|error| ApiError::Other(causes(&error)))?, ..self })
     }
 }
 
@@ -75,15 +69,35 @@ pub enum ApiError {
     /// The object exists already, or has changed since it was read.
     #[error("it changed meanwhile (409)")]
     Conflict,
-    /// The server no longer has the history that a watch or a list asked for.
+    /// The server does not have the history that a watch or a list asked for.
     #[error("too old (410)")]
     Gone,
+    #[error("the API server has too many requests (429), and asks us to wait")]
+    Throttled(Duration),
+    /// A watch from the same place would fail in the same way.
+    #[error("{0}")]
+    Unresumable(String),
     #[error("{0}")]
     Other(String),
 }
 
+impl ApiError {
+    pub fn throttled(retry_after_seconds: u32) -> Self {
+        Self::Throttled(retry_delay(retry_after_seconds))
+    }
+}
+
+/// Somewhat more than the server asked for, or all the pods that it turned away would come back together.
+fn retry_delay(seconds: u32) -> Duration {
+    Duration::from_secs(seconds.clamp(1, LONGEST_RETRY_AFTER_SECONDS).into()).mul_f64(1.0 + fastrand::f64() / 4.0)
+}
+
 #[derive(Clone)]
-pub struct Api(kube::Client);
+pub struct Api {
+    client: kube::Client,
+    /// Until when the calls about each subject must wait.
+    held_back: Arc<Mutex<HashMap<&'static str, Instant>>>,
+}
 
 impl Api {
     pub async fn connect() -> anyhow::Result<Self> {
@@ -92,51 +106,84 @@ impl Api {
         config.connect_timeout = Some(Duration::from_secs(5));
         // Each caller has its own backoff, and reports what it waits for.
         config.default_retry = false;
-        Ok(Self(kube::Client::try_from(config).context(advice)?))
+        config.headers.push((USER_AGENT, HeaderValue::from_static(AGENT)));
+        Ok(Self::new(kube::Client::try_from(config).context(advice)?))
+    }
+
+    pub fn new(client: kube::Client) -> Self {
+        Self { client, held_back: Arc::default() }
     }
 
     pub fn default_namespace(&self) -> &str {
-        self.0.default_namespace()
+        self.client.default_namespace()
     }
 
-    /// Asks discovery, which needs no RBAC rule: a 403 would hide a missing CRD.
-    pub async fn is_served(&self, collection: &Collection) -> Result<bool, ApiError> {
-        let forbidden = || "allow the gateway to read the API server's discovery (/apis)".into();
-        match self.send::<Value>(request(Method::GET, &collection.base(), None)?, forbidden).await {
-            Ok(list) => Ok(list["resources"]
-                .as_array()
-                .into_iter()
-                .flatten()
-                .any(|served| served["name"] == collection.resource.plural)),
-            Err(ApiError::NotFound) => Ok(false),
-            Err(error) => Err(error),
-        }
+    pub async fn discover<T: DeserializeOwned>(&self, path: &str) -> Result<T, ApiError> {
+        let rule = "allow the gateway to read the API server's discovery (/apis)".into();
+        self.send(Call { method: Method::GET, path: path.into(), body: Vec::new(), subject: "discovery", rule }).await
     }
 
     pub async fn list<T: DeserializeOwned>(&self, collection: &Collection, query: &str) -> Result<T, ApiError> {
-        self.send(request(Method::GET, &collection.path(query), None)?, || collection.rule("", "list, watch")).await
+        self.send(collection.call(Method::GET, query, "list, watch")).await
     }
 
-    pub async fn watch(&self, collection: &Collection, query: &str) -> Result<impl AsyncBufRead + use<>, ApiError> {
-        let request = request(Method::GET, &collection.path(query), None)?;
-        within_deadline(self.0.request_stream(request), || collection.rule("", "list, watch")).await
+    /// The changes after `version`.
+    pub async fn watch(
+        &self,
+        collection: &Collection,
+        version: &str,
+        lasting: Duration,
+    ) -> Result<EventStream, ApiError> {
+        let query = format!("allowWatchBookmarks=true&resourceVersion={version}");
+        self.open_watch(collection, &query, lasting, "list, watch").await
+    }
+
+    /// The object as it is, if it exists, and then its changes. RBAC can grant this for the one name.
+    pub async fn watch_one(
+        &self,
+        collection: &Collection,
+        name: &str,
+        lasting: Duration,
+    ) -> Result<EventStream, ApiError> {
+        // With no version, the server waits for its cache to prove fresh, which fails for a quiet kind on an older etcd.
+        let query = format!("resourceVersion=0&fieldSelector=metadata.name%3D{name}");
+        self.open_watch(collection, &query, lasting, "watch").await
+    }
+
+    async fn open_watch(
+        &self,
+        collection: &Collection,
+        query: &str,
+        lasting: Duration,
+        verbs: &str,
+    ) -> Result<EventStream, ApiError> {
+        let query = format!("?watch=true&timeoutSeconds={}&{query}", lasting.as_secs());
+        let (body, _) = self.open(collection.call(Method::GET, &query, verbs)).await?;
+        Ok(EventStream::new(body, lasting))
     }
 
     pub async fn get<T: DeserializeOwned>(&self, collection: &Collection, name: &str) -> Result<T, ApiError> {
-        self.send(request(Method::GET, &collection.path(&format!("/{name}")), None)?, || collection.rule("", "get"))
-            .await
+        self.send(collection.call(Method::GET, &format!("/{name}"), "get")).await
     }
 
-    pub async fn create(&self, collection: &Collection, object: &Value) -> Result<Value, ApiError> {
-        self.send(request(Method::POST, &collection.path(""), Some(object))?, || collection.rule("", "create")).await
+    pub async fn create<T: Serialize + DeserializeOwned>(
+        &self,
+        collection: &Collection,
+        object: &T,
+    ) -> Result<T, ApiError> {
+        self.send(collection.call(Method::POST, "", "create").with(object)?).await
     }
 
-    pub async fn update(&self, collection: &Collection, name: &str, object: &Value) -> Result<Value, ApiError> {
-        let request = request(Method::PUT, &collection.path(&format!("/{name}")), Some(object))?;
-        self.send(request, || collection.rule("", "update")).await
+    pub async fn update<T: Serialize + DeserializeOwned>(
+        &self,
+        collection: &Collection,
+        name: &str,
+        object: &T,
+    ) -> Result<T, ApiError> {
+        self.send(collection.call(Method::PUT, &format!("/{name}"), "update").with(object)?).await
     }
 
-    /// A JSON merge patch. `subresource` is empty or begins with a slash.
+    /// A JSON merge patch. `subresource` is empty or `/status`.
     pub async fn patch(
         &self,
         collection: &Collection,
@@ -144,41 +191,72 @@ impl Api {
         subresource: &str,
         patch: &Value,
     ) -> Result<Value, ApiError> {
-        let path = collection.path(&format!("/{name}{subresource}?fieldManager=snigate"));
-        self.send(request(Method::PATCH, &path, Some(patch))?, || collection.rule(subresource, "patch")).await
+        let rest = format!("/{name}{subresource}?fieldManager=snigate");
+        self.send(collection.call(Method::PATCH, &rest, "patch").with(patch)?).await
     }
 
-    async fn send<T: DeserializeOwned>(
-        &self,
-        request: Request<Vec<u8>>,
-        rule: impl FnOnce() -> String,
-    ) -> Result<T, ApiError> {
-        let text = within_deadline(self.0.request_text(request), rule).await?;
-        serde_json::from_str(&text)
+    /// Makes the next calls about a subject, which is a kind's plural, wait.
+    pub fn hold_back(&self, subject: &'static str, delay: Duration) {
+        let until = Instant::now() + delay;
+        self.held_back.lock().entry(subject).and_modify(|known| *known = until.max(*known)).or_insert(until);
+    }
+
+    async fn send<T: DeserializeOwned>(&self, call: Call) -> Result<T, ApiError> {
+        let (body, deadline) = self.open(call).await?;
+        serde_json::from_slice(&within(deadline, body.collect_bytes()).await?)
             .map_err(|error| ApiError::Other(format!("the answer does not parse: {}", causes(&error))))
     }
-}
 
-fn request(method: Method, path: &str, body: Option<&Value>) -> Result<Request<Vec<u8>>, ApiError> {
-    let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
-    let body = body.map(|body| body.to_string().into_bytes()).unwrap_or_default();
-    let builder = Request::builder().method(method).uri(path).header(CONTENT_TYPE, content_type);
-    builder.body(body).map_err(|error| ApiError::Other(causes(&error)))
-}
-
-async fn within_deadline<T>(
-    call: impl Future<Output = kube::Result<T>>,
-    rule: impl FnOnce() -> String,
-) -> Result<T, ApiError> {
-    match tokio::time::timeout(REQUEST_TIMEOUT, call).await {
-        Ok(Ok(answer)) => Ok(answer),
-        Ok(Err(kube::Error::Api(status))) => Err(match status.code {
-            403 if status.message.contains(" cannot ") => ApiError::Forbidden(rule()),
+    /// Returns the body of a successful answer, and the request's deadline.
+    async fn open(&self, Call { method, path, body, subject, rule }: Call) -> Result<(Body, Instant), ApiError> {
+        let held_until = || self.held_back.lock().get(subject).copied().filter(|until| *until > Instant::now());
+        while let Some(until) = held_until() {
+            sleep_until(until).await;
+        }
+        let content_type = if method == Method::PATCH { "application/merge-patch+json" } else { "application/json" };
+        let request = Request::builder().method(method).uri(path).header(CONTENT_TYPE, content_type);
+        let request = request.body(Body::from(body)).map_err(|error| ApiError::Other(causes(&error)))?;
+        let deadline = Instant::now() + REQUEST_TIMEOUT;
+        let response = within(deadline, self.client.send(request)).await?;
+        let code = response.status();
+        if code.is_success() {
+            return Ok((response.into_body(), deadline));
+        }
+        let delay = retry_after(&response);
+        if let Some(delay) = delay {
+            self.hold_back(subject, delay);
+        }
+        let body = within(deadline, response.into_body().collect_bytes()).await?;
+        // A proxy in front of the API server answers in plain text.
+        let message = match serde_json::from_slice::<Status>(&body) {
+            Ok(status) => status.message,
+            Err(_) => String::from_utf8_lossy(&body).trim().chars().take(200).collect(),
+        };
+        Err(match code.as_u16() {
+            403 if message.contains(" cannot ") => ApiError::Forbidden(rule),
             404 => ApiError::NotFound,
             409 => ApiError::Conflict,
             410 => ApiError::Gone,
-            code => ApiError::Other(format!("the API server answered {code}: {}", printable(&status.message))),
-        }),
+            429 => ApiError::Throttled(delay.unwrap_or_default()),
+            504 if message.contains("Too large resource version") => ApiError::Gone,
+            code => ApiError::Other(format!("the API server answered {code}: {}", printable(&message))),
+        })
+    }
+}
+
+/// The API server gives it in seconds, and also with a 503 or a 504.
+fn retry_after(response: &Response<Body>) -> Option<Duration> {
+    let header = response.headers().get(RETRY_AFTER).and_then(|value| value.to_str().ok());
+    match header.and_then(|seconds| seconds.trim().parse().ok()) {
+        Some(seconds) => Some(retry_delay(seconds)),
+        None if response.status() == StatusCode::TOO_MANY_REQUESTS => Some(retry_delay(1)),
+        None => None,
+    }
+}
+
+async fn within<T>(deadline: Instant, step: impl Future<Output = kube::Result<T>>) -> Result<T, ApiError> {
+    match timeout_at(deadline, step).await {
+        Ok(Ok(answer)) => Ok(answer),
         Ok(Err(error)) => Err(ApiError::Other(format!("cannot reach the API server: {}", causes(&error)))),
         Err(_) => Err(ApiError::Other(format!("the API server did not answer within {REQUEST_TIMEOUT:?}"))),
     }

@@ -3,12 +3,13 @@
 use std::{
     collections::{BTreeMap, BTreeSet},
     sync::Arc,
+    time::Duration,
 };
 
 use serde::de::DeserializeOwned;
 
 use super::{
-    Context,
+    address_reuse::AddressIndex,
     api::Resource,
     endpoints,
     objects::{
@@ -18,7 +19,7 @@ use super::{
         strimzi::Kafka,
     },
 };
-use crate::route::endpoints::EndpointStore;
+use crate::catalog::Catalog;
 
 #[derive(Default)]
 pub struct Cluster {
@@ -28,6 +29,7 @@ pub struct Cluster {
     pub slices: Store<EndpointSlice>,
     /// The names of each Service's slices, by its key in the endpoint store.
     pub slices_of: BTreeMap<Box<str>, BTreeSet<String>>,
+    pub addresses: AddressIndex,
     pub namespaces: Store<Namespace>,
     pub kafkas: Store<Kafka>,
     pub gateway_classes: Store<GatewayClass>,
@@ -69,7 +71,7 @@ impl<K: Kind> Store<K> {
         self.objects.entry(namespace.clone()).or_default().insert(name.clone(), object.clone())
     }
 
-    fn remove(&mut self, Meta { namespace, name, .. }: &Meta) -> Option<Arc<K>> {
+    pub fn remove(&mut self, Meta { namespace, name, .. }: &Meta) -> Option<Arc<K>> {
         let names = self.objects.get_mut(namespace)?;
         let removed = names.remove(name);
         if names.is_empty() {
@@ -87,12 +89,14 @@ pub trait Kind: DeserializeOwned + PartialEq + Send + Sync + 'static {
     const WITHOUT_IT: Option<&'static str> = None;
     /// Whether we write its status, for which we need its latest resource version.
     const HAS_OUR_STATUS: bool = false;
+    /// A watch that cannot be resumed lists again at a random time within this. Endpoints go out of date soonest.
+    const RELIST_WITHIN: Duration = Duration::from_secs(15);
 
     fn meta(&self) -> &Meta;
     fn store(cluster: &mut Cluster) -> &mut Store<Self>;
 
     /// Returns whether routes may have changed.
-    fn changed(_: &mut Cluster, _: &EndpointStore, _old: Option<&Self>, _new: Option<&Self>) -> bool {
+    fn changed(_: &mut Cluster, _: &Catalog, _old: Option<&Arc<Self>>, _new: Option<&Arc<Self>>) -> bool {
         true
     }
 }
@@ -120,16 +124,15 @@ const NAMESPACED: bool = true;
 const CLUSTER_WIDE: bool = false;
 
 kind! { Service, services, "", ["v1"], "services", "Service", NAMESPACED,
-    fn changed(cluster: &mut Cluster, endpoints: &EndpointStore, old: Option<&Self>, new: Option<&Self>) -> bool {
-        if let Some(Self { metadata, .. }) = new.or(old) {
-            endpoints::publish(cluster, endpoints, &metadata.namespace, &metadata.name);
-        }
+    fn changed(cluster: &mut Cluster, catalog: &Catalog, old: Option<&Arc<Self>>, new: Option<&Arc<Self>>) -> bool {
+        endpoints::service_changed(cluster, catalog, old, new);
         true
     }
 }
 kind! { EndpointSlice, slices, "discovery.k8s.io", ["v1"], "endpointslices", "EndpointSlice", NAMESPACED,
-    fn changed(cluster: &mut Cluster, endpoints: &EndpointStore, old: Option<&Self>, new: Option<&Self>) -> bool {
-        endpoints::slice_changed(cluster, endpoints, old, new);
+    const RELIST_WITHIN: Duration = Duration::from_secs(5);,
+    fn changed(cluster: &mut Cluster, catalog: &Catalog, old: Option<&Arc<Self>>, new: Option<&Arc<Self>>) -> bool {
+        endpoints::slice_changed(cluster, &catalog.routing.endpoints, old, new);
         false
     }
 }
@@ -160,41 +163,4 @@ kind! { IngressClass, ingress_classes, "networking.k8s.io", ["v1"], "ingressclas
 }
 kind! { Ingress, ingresses, "networking.k8s.io", ["v1"], "ingresses", "Ingress", NAMESPACED,
     const HAS_OUR_STATUS: bool = true;
-}
-
-impl Context {
-    pub(super) fn apply<K: Kind>(&self, object: K) {
-        let (mut cluster, new) = (self.cluster.lock(), Arc::new(object));
-        let old = K::store(&mut cluster).insert(new.clone());
-        let is_newer = |old: &K| K::HAS_OUR_STATUS && old.meta().resource_version.0 != new.meta().resource_version.0;
-        if old.as_deref().is_none_or(|old| *old != *new || is_newer(old)) {
-            self.announce(&mut cluster, old.as_deref(), Some(&new));
-        }
-    }
-
-    pub(super) fn delete<K: Kind>(&self, meta: &Meta) {
-        let mut cluster = self.cluster.lock();
-        if let Some(old) = K::store(&mut cluster).remove(meta) {
-            self.announce(&mut cluster, Some(&*old), None);
-        }
-    }
-
-    /// Makes `objects` all that there is of their kind, in one namespace or in the cluster.
-    pub(super) fn replace<K: Kind>(&self, namespace: Option<&str>, objects: Vec<K>) {
-        let key = |object: &K| (object.meta().namespace.clone(), object.meta().name.clone());
-        let listed: BTreeSet<_> = objects.iter().map(key).collect();
-        // New ones first, so that a Service whose slice was replaced is never without endpoints.
-        objects.into_iter().for_each(|object| self.apply(object));
-        let is_gone = |object: &&Arc<K>| {
-            namespace.is_none_or(|only| only == object.meta().namespace) && !listed.contains(&key(object))
-        };
-        let gone: Vec<_> = K::store(&mut self.cluster.lock()).all().filter(is_gone).cloned().collect();
-        gone.iter().for_each(|object| self.delete::<K>(object.meta()));
-    }
-
-    fn announce<K: Kind>(&self, cluster: &mut Cluster, old: Option<&K>, new: Option<&K>) {
-        if K::changed(cluster, &self.catalog.routing.endpoints, old, new) {
-            self.objects_changed.notify_one();
-        }
-    }
 }

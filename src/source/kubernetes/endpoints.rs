@@ -1,27 +1,38 @@
 //! Joins a Service with its EndpointSlices, into what the endpoint store holds.
 
-use std::net::{IpAddr, SocketAddr};
+use std::{collections::BTreeSet, net::SocketAddr, sync::Arc};
 
 use super::{
+    address_reuse::AddressIndex,
     cluster::Cluster,
     objects::core::{EndpointSlice, Service, ServicePort, SliceEndpoint},
 };
 use crate::{
+    catalog::Catalog,
     model::host::HostName,
-    route::endpoints::{self, Condition, Endpoint, EndpointStore, service_key},
+    route::endpoints::{self, Condition, Endpoint, EndpointStore, StaleEndpoint, service_key},
 };
+
+pub fn service_changed(cluster: &Cluster, catalog: &Catalog, old: Option<&Arc<Service>>, new: Option<&Arc<Service>>) {
+    let Some(service) = new.or(old) else { return };
+    let (namespace, name) = (&service.metadata.namespace, &service.metadata.name);
+    publish(cluster, &catalog.routing.endpoints, namespace, name);
+    let keeps_its_ports = old.zip(new).is_some_and(|(old, new)| old.tcp_ports().eq(new.tcp_ports()));
+    if !keeps_its_ports {
+        catalog.note_changed_ports(&service_key(namespace, name));
+    }
+}
 
 pub fn slice_changed(
     cluster: &mut Cluster,
-    endpoints: &EndpointStore,
-    old: Option<&EndpointSlice>,
-    new: Option<&EndpointSlice>,
+    store: &EndpointStore,
+    old: Option<&Arc<EndpointSlice>>,
+    new: Option<&Arc<EndpointSlice>>,
 ) {
-    fn with_service(slice: &EndpointSlice) -> Option<(&EndpointSlice, &str)> {
-        Some((slice, slice.service_name()?))
-    }
-    let (old, new) = (old.and_then(with_service), new.and_then(with_service));
-    if let Some((slice, service)) = old {
+    if let Some(slice) = old
+        && let Some(service) = slice.service_name()
+    {
+        cluster.addresses.remove(slice);
         let key = service_key(&slice.metadata.namespace, service);
         let slices = cluster.slices_of.entry(key.clone()).or_default();
         slices.remove(&slice.metadata.name);
@@ -29,65 +40,73 @@ pub fn slice_changed(
             cluster.slices_of.remove(&key);
         }
     }
-    if let Some((slice, service)) = new {
-        cluster
-            .slices_of
-            .entry(service_key(&slice.metadata.namespace, service))
-            .or_default()
-            .insert(slice.metadata.name.clone());
+    if let Some(slice) = new
+        && let Some(service) = slice.service_name()
+    {
+        cluster.addresses.add(slice);
+        let key = service_key(&slice.metadata.namespace, service);
+        cluster.slices_of.entry(key).or_default().insert(slice.metadata.name.clone());
     }
-    for (slice, service) in old.into_iter().chain(new) {
-        publish(cluster, endpoints, &slice.metadata.namespace, service);
+
+    let mut services = BTreeSet::new();
+    for changed in old.into_iter().chain(new) {
+        for slice in cluster.addresses.affected_by(changed).chain([&**changed]) {
+            services.extend(slice.service_name().map(|name| (&slice.metadata.namespace, name)));
+        }
+    }
+    for (namespace, name) in services {
+        publish(cluster, store, namespace, name);
     }
 }
 
-pub fn publish(cluster: &Cluster, endpoints: &EndpointStore, namespace: &str, name: &str) {
+fn publish(cluster: &Cluster, store: &EndpointStore, namespace: &str, name: &str) {
     let key = service_key(namespace, name);
     let Some(service) = cluster.services.get(namespace, name) else {
-        endpoints.set_service(&key, None);
-        return;
+        return store.set_service(&key, None);
     };
     let names = cluster.slices_of.get(&key).into_iter().flatten();
     let slices: Vec<&EndpointSlice> =
         names.filter_map(|name| cluster.slices.get(namespace, name)).map(AsRef::as_ref).collect();
-    endpoints.set_service(&key, Some(join(service, &slices)));
+    store.set_service(&key, Some(join(service, &slices, &cluster.addresses)));
 }
 
-fn join(service: &Service, slices: &[&EndpointSlice]) -> endpoints::Service {
-    let port = |port: &ServicePort| endpoints::Port {
-        name: port.name.as_str().into(),
-        number: port.port,
-        stale: Vec::new(),
-        endpoints: slices.iter().flat_map(|slice| endpoints_of(slice, &port.name)).collect(),
-    };
+fn join(service: &Service, slices: &[&EndpointSlice], addresses: &AddressIndex) -> endpoints::Service {
     endpoints::Service {
-        ports: service.tcp_ports().map(port).collect(),
+        ports: service.tcp_ports().map(|port| join_port(port, slices, addresses)).collect(),
         external_name: service.external_name().and_then(|name| HostName::parse(name).ok()),
     }
 }
 
 /// The number behind a port's name can differ from slice to slice. An FQDN slice gives nothing.
-fn endpoints_of(slice: &EndpointSlice, port_name: &str) -> impl Iterator<Item = Endpoint> {
-    let port = slice.ports.iter().find(|port| port.name == port_name).and_then(|port| port.port);
-    let port = port.filter(|_| slice.address_type != "FQDN");
-    slice.endpoints.iter().filter_map(move |endpoint| {
-        let ip: IpAddr = endpoint.addresses.first()?.parse().ok()?;
-        Some(Endpoint {
-            address: SocketAddr::new(ip.to_canonical(), port?),
-            zone: endpoint.zone.as_deref().map(Into::into),
-            condition: condition(endpoint),
-            names: endpoint.hostname.iter().map(|hostname| hostname.as_str().into()).collect(),
-        })
-    })
+fn join_port(port: &ServicePort, slices: &[&EndpointSlice], addresses: &AddressIndex) -> endpoints::Port {
+    let (mut endpoints, mut stale) = (Vec::new(), Vec::new());
+    for slice in slices.iter().filter(|slice| slice.address_type != "FQDN") {
+        let Some(number) = slice.ports.iter().find(|own| own.name == port.name).and_then(|own| own.port) else {
+            continue;
+        };
+        for listed in &slice.endpoints {
+            let Some(ip) = listed.ip() else { continue };
+            let endpoint = Endpoint {
+                address: SocketAddr::new(ip, number),
+                zone: listed.zone.as_deref().map(Into::into),
+                condition: condition(listed),
+                names: listed.hostname.iter().map(|hostname| hostname.as_str().into()).collect(),
+            };
+            match addresses.taken_by(slice, listed, number) {
+                Some(taken_by) => stale.push(StaleEndpoint { endpoint, taken_by }),
+                None => endpoints.push(endpoint),
+            }
+        }
+    }
+    endpoints.shrink_to_fit();
+    endpoints::Port { name: port.name.as_str().into(), number: port.port, endpoints, stale }
 }
 
-/// With `publishNotReadyAddresses`, `ready` is always true and only the other two tell.
-fn condition(SliceEndpoint { conditions, .. }: &SliceEndpoint) -> Condition {
-    let ready = conditions.ready.unwrap_or(true);
-    match (conditions.serving.unwrap_or(ready), conditions.terminating.unwrap_or(false)) {
-        (true, false) if ready => Condition::Ready,
+fn condition(endpoint: &SliceEndpoint) -> Condition {
+    match (endpoint.is_serving(), endpoint.is_terminating()) {
+        (true, false) => Condition::Ready,
         (true, true) => Condition::Terminating,
-        _ => Condition::Unready,
+        (false, _) => Condition::Unready,
     }
 }
 
@@ -115,7 +134,7 @@ mod tests {
             {"addressType": "FQDN", "ports": [{"name": "tls", "port": 1}], "endpoints": [{"addresses": ["10.0.0.4"]}]},
         ]))
         .unwrap();
-        let joined = join(&service.unwrap(), &slices.iter().collect::<Vec<_>>());
+        let joined = join(&service.unwrap(), &slices.iter().collect::<Vec<_>>(), &AddressIndex::default());
         let [port] = &joined.ports[..] else { panic!("{joined:?}") };
         let found: Vec<_> = port
             .endpoints

@@ -3,11 +3,18 @@
 //! Watches keep a slim copy of the cluster. An endpoint change goes straight to the endpoint store;
 //! any other change has the objects translated into requests again, by pure functions.
 
+mod address_reuse;
 mod api;
 mod cluster;
+mod discovery;
 mod endpoints;
+mod mirror;
 mod objects;
+mod resource;
 pub mod status;
+mod stream;
+#[cfg(test)]
+mod tests;
 mod translate;
 mod watch;
 mod zone;
@@ -18,8 +25,7 @@ use std::{
     time::{Duration, Instant},
 };
 
-use parking_lot::Mutex;
-use tokio::sync::{Notify, watch::Receiver, watch::Sender};
+use tokio::sync::watch::{Receiver, Sender};
 use tokio_util::task::AbortOnDropHandle;
 use tracing::warn;
 
@@ -27,18 +33,23 @@ pub use zone::learn_zone;
 
 use self::{
     api::Api,
-    cluster::{Cluster, Kind},
+    cluster::Kind,
+    discovery::Discovery,
+    mirror::Mirror,
     objects::{
         core::{EndpointSlice, Ingress, IngressClass, Namespace, Service},
         gateway::{Gateway, GatewayClass, ReferenceGrant, TlsRoute},
         strimzi::Kafka,
     },
-    translate::{Translation, translate},
+    translate::{Notice, Translation, translate},
 };
 use crate::{
     catalog::Catalog,
     model::{request::Source, text::printable},
-    telemetry::readiness::{Check, Lifecycle},
+    telemetry::{
+        readiness::{Check, Lifecycle},
+        supervisor::Supervisor,
+    },
 };
 
 /// A stream of changes may use half of the control thread, but delays no route by more than this.
@@ -72,10 +83,9 @@ impl Settings {
 struct Context {
     api: Api,
     settings: Arc<Settings>,
-    catalog: Arc<Catalog>,
     lifecycle: Lifecycle,
-    cluster: Mutex<Cluster>,
-    objects_changed: Notify,
+    discovery: Discovery,
+    mirror: Mirror,
 }
 
 pub struct Kubernetes {
@@ -91,16 +101,19 @@ impl Kubernetes {
         let context = Arc::new(Context {
             api,
             settings,
-            catalog,
             lifecycle,
-            cluster: Mutex::default(),
-            objects_changed: Notify::new(),
+            discovery: Discovery::default(),
+            mirror: Mirror::new(catalog),
         });
         let translation = Sender::default();
         if !context.settings.sources.is_empty() {
             watch_route_objects(&context);
             let check = context.lifecycle.require(Source::Kubernetes, "routes from Kubernetes");
-            tokio::spawn(keep_translating(context.clone(), translation.clone(), check));
+            let mut supervisor = Supervisor::new(&context.lifecycle, "the translation of Kubernetes objects");
+            let (context, published) = (context.clone(), translation.clone());
+            tokio::spawn(async move {
+                while supervisor.must_restart(keep_translating(&context, &published, &check)).await {}
+            });
         }
         Ok(Self { context, for_targets: BTreeMap::new(), translation })
     }
@@ -120,8 +133,8 @@ impl Kubernetes {
         for (unwanted, _watches) in
             self.for_targets.extract_if(.., |namespace, _| !namespaces.contains(namespace.as_str()))
         {
-            context.replace::<Service>(Some(&unwanted), Vec::new());
-            context.replace::<EndpointSlice>(Some(&unwanted), Vec::new());
+            context.mirror.replace::<Service>(Some(&unwanted), Vec::new());
+            context.mirror.replace::<EndpointSlice>(Some(&unwanted), Vec::new());
         }
         for &namespace in namespaces.iter().filter(|namespace| !context.settings.watches(namespace)) {
             self.for_targets.entry(namespace.into()).or_insert_with(|| {
@@ -163,26 +176,27 @@ fn watch_route_objects(context: &Arc<Context>) {
     }
 }
 
-async fn keep_translating(context: Arc<Context>, published: Sender<Arc<Translation>>, check: Check) {
+async fn keep_translating(context: &Context, published: &Sender<Arc<Translation>>, check: &Check) {
+    let mirror = &context.mirror;
     // Half a cluster would give wrong winners and wrong status.
-    while context.cluster.lock().unlisted > 0 {
-        context.objects_changed.notified().await;
+    while mirror.cluster.lock().unlisted > 0 {
+        mirror.changed.notified().await;
     }
     loop {
-        let (began, config) = (Instant::now(), context.catalog.config());
-        let (requests, translation) = translate(&context.cluster.lock(), &context.settings, &config);
-        context.catalog.set_requests(Source::Kubernetes, requests);
-        for notice in translation.notices.difference(&published.borrow().notices) {
-            warn!(
-                object = printable(&notice.origin.to_string()),
-                reason = notice.reason,
-                "{}",
-                printable(&notice.message)
-            );
+        let began = Instant::now();
+        let translation = request_routes(mirror, &context.settings);
+        for Notice { origin, reason, message } in translation.notices.difference(&published.borrow().notices) {
+            warn!(object = printable(&origin.to_string()), reason, "{}", printable(message));
         }
         published.send_replace(Arc::new(translation));
         check.pass();
         tokio::time::sleep(began.elapsed().min(LONGEST_REST)).await;
-        context.objects_changed.notified().await;
+        mirror.changed.notified().await;
     }
+}
+
+fn request_routes(mirror: &Mirror, settings: &Settings) -> Translation {
+    let (requested, translation) = translate(&mirror.cluster.lock(), settings, &mirror.catalog.config());
+    mirror.catalog.set_requests(Source::Kubernetes, requested);
+    translation
 }

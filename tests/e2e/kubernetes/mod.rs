@@ -1,11 +1,16 @@
 //! Against a real kube-apiserver, with traffic through the routes.
 
 mod access;
+mod api_load;
 mod gateway_api;
 mod ingress;
 mod leader;
+mod many_listeners;
+mod proxy;
 mod sharing;
 mod strimzi;
+#[cfg(debug_assertions)]
+mod supervision;
 mod targets;
 
 use serde_json::{Value, json};

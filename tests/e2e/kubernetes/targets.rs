@@ -132,3 +132,33 @@ fn the_zone_comes_from_the_node_and_from_the_slices() {
         eventually("another zone serves", || ["1", "3"].contains(&&*gateway.reach("redis.example")));
     });
 }
+
+#[test]
+fn a_broker_whose_address_has_passed_to_another_is_refused_and_pods_on_one_host_are_not() {
+    isolated(|| {
+        let cluster = Cluster::start("kafka");
+        let [b1, b2] = ["b1", "b2"].map(|name| Backend::at("10.244.0.9:0", name));
+        let place = |pod: &str, backend: &Backend, is_terminating: bool| {
+            let name = format!("kafka/{pod}");
+            let mut slice = slice(&name, "tcp", &[backend]);
+            let endpoint = &mut slice["endpoints"][0];
+            endpoint["conditions"] = json!({"ready": !is_terminating, "serving": true, "terminating": is_terminating});
+            endpoint["targetRef"] = json!({"kind": "Pod", "namespace": "kafka", "name": pod});
+            endpoint["nodeName"] = json!("node");
+            cluster.apply_all([service(&name), slice]);
+        };
+        place("b0", &b1, true);
+        place("b2", &b2, true);
+        let gateway = cluster.launch().route("b{id}.example", "k8s://kafka/b{id}:9095").start();
+        assert_ne!(gateway.reach("b0.example"), "refused");
+
+        place("b1", &b1, false);
+        gateway.comes_to_reach("b1.example", "b1");
+        assert_eq!(["b0.example", "b2.example"].map(|name| gateway.reach(name)), ["refused", "b2"]);
+        assert_fails(&gateway, "b0.example", "endpoints", "now belongs to pod kafka/b1", "wait for the pod");
+
+        let replacement = Backend::at("10.244.0.10:0", "b0");
+        place("b0", &replacement, false);
+        gateway.comes_to_reach("b0.example", "b0");
+    });
+}

@@ -81,6 +81,20 @@ subjects:
   resources: [nodes]
   verbs: [get]
 {{- end }}
+{{- if or (has "strimzi" .Values.sources) (has "gateway" .Values.sources) }}
+- apiGroups: [apiextensions.k8s.io]
+  resources: [customresourcedefinitions]
+  resourceNames:
+    {{- if has "strimzi" .Values.sources }}
+    - kafkas.kafka.strimzi.io
+    {{- end }}
+    {{- if has "gateway" .Values.sources }}
+    {{- range list "gatewayclasses" "gateways" "tlsroutes" "referencegrants" }}
+    - {{ . }}.gateway.networking.k8s.io
+    {{- end }}
+    {{- end }}
+  verbs: [watch]
+{{- end }}
 {{- if has "gateway" .Values.sources }}
 - apiGroups: [""]
   resources: [namespaces]
@@ -107,7 +121,7 @@ subjects:
 - apiGroups: [coordination.k8s.io]
   resources: [leases]
   resourceNames: [snigate-{{ .Values.group }}]
-  verbs: [get, update]
+  verbs: [get, watch, update]
 {{- end }}
 
 {{/* Takes the name of the published Service. */}}
@@ -115,5 +129,5 @@ subjects:
 - apiGroups: [""]
   resources: [services]
   resourceNames: [{{ quote . }}]
-  verbs: [get]
+  verbs: [get, watch]
 {{- end }}

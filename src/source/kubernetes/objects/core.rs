@@ -1,5 +1,7 @@
 //! The kinds that every cluster has.
 
+use std::net::IpAddr;
+
 use serde::Deserialize;
 
 use super::{Meta, meta_with_few_labels, nullable};
@@ -95,6 +97,37 @@ pub struct SliceEndpoint {
     pub conditions: EndpointConditions,
     pub hostname: Option<String>,
     pub zone: Option<String>,
+    pub node_name: Option<Box<str>>,
+    target_ref: Option<TargetRef>,
+}
+
+#[derive(Debug, Default, PartialEq, Deserialize)]
+#[serde(default)]
+struct TargetRef {
+    namespace: Option<Box<str>>,
+    name: Box<str>,
+}
+
+impl SliceEndpoint {
+    pub fn ip(&self) -> Option<IpAddr> {
+        self.addresses.first()?.parse().ok().map(|ip: IpAddr| ip.to_canonical())
+    }
+
+    /// Its pod's namespace and name.
+    pub fn pod<'a>(&'a self, slice: &'a EndpointSlice) -> Option<(&'a str, &'a str)> {
+        let TargetRef { namespace, name } = self.target_ref.as_ref()?;
+        Some((namespace.as_deref().unwrap_or(&slice.metadata.namespace), name))
+    }
+
+    pub fn is_terminating(&self) -> bool {
+        self.conditions.terminating.unwrap_or(false)
+    }
+
+    /// An absent `ready` means ready. With `publishNotReadyAddresses` it is always true, and only `serving` tells.
+    pub fn is_serving(&self) -> bool {
+        let ready = self.conditions.ready.unwrap_or(true);
+        self.conditions.serving.unwrap_or(ready) && (ready || self.is_terminating())
+    }
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]

@@ -2,18 +2,32 @@
 
 use std::time::Duration;
 
-use serde_json::Value;
-use tokio::sync::watch::{self, Receiver};
+use k8s_openapi::api::core::v1 as full;
+use tokio::{
+    sync::watch::{self, Receiver, Sender},
+    time::sleep,
+};
+use tracing::warn;
 
 use crate::{
     model::address::Address,
     source::kubernetes::{
-        api::{Api, ApiError},
+        api::{Api, ApiError, Collection},
         cluster::Kind,
         objects::core::{LoadBalancerIngress, Service},
+        stream::EventType,
     },
-    telemetry::readiness::Check,
+    telemetry::{
+        readiness::{Check, Lifecycle},
+        supervisor::Supervisor,
+    },
 };
+
+const WATCH_SECONDS: std::ops::Range<u64> = 240..360;
+/// After a failure, and where the Service cannot be watched. A load balancer is waited for eagerly, and then hardly
+/// ever changes.
+const LOOK_WITHOUT_ADDRESS: Duration = Duration::from_secs(2);
+const LOOK_WITH_ADDRESS: Duration = Duration::from_secs(10);
 
 pub(super) fn as_ingress(address: &Address) -> LoadBalancerIngress {
     match address {
@@ -36,56 +50,97 @@ impl Publish {
     }
 
     /// `None` until the Service has been read, so that a new leader does not wipe a good status.
-    pub fn follow(&self, api: Option<Api>, check: Check) -> Receiver<Option<Vec<Address>>> {
-        let Some((api, (namespace, name))) = api.zip(self.service.clone()).filter(|_| self.addresses.is_empty()) else {
+    pub fn follow(&self, api: Option<Api>, lifecycle: &Lifecycle) -> Receiver<Option<Vec<Address>>> {
+        let (Some(api), Some((namespace, name)), []) = (api, &self.service, &self.addresses[..]) else {
             return watch::channel(Some(self.addresses.clone())).1;
         };
         let (published, addresses) = watch::channel(None);
-        let publish = move |found: Vec<Address>| {
-            published.send_if_modified(|known: &mut Option<_>| known.replace(found.clone()).as_ref() != Some(&found));
+        let mut follower = Follower {
+            api,
+            services: Service::RESOURCE.at("v1", Some(namespace)),
+            name: name.clone(),
+            published,
+            check: lifecycle.observe("the published address"),
+            may_watch: true,
         };
-        tokio::spawn(async move {
-            let mut has_answer = false;
-            loop {
-                let answer = api
-                    .get(&Service::RESOURCE.at("v1", Some(&namespace)), &name)
-                    .await
-                    .map(|service| addresses_of(&service));
-                // A load balancer is waited for eagerly, and then hardly ever changes.
-                let rest = if answer.as_ref().is_ok_and(|found| !found.is_empty()) { 10 } else { 2 };
-                match answer {
-                    Ok(found) => {
-                        check.pass();
-                        publish(found);
-                        has_answer = true;
-                    }
-                    Err(error) => {
-                        if !has_answer && matches!(error, ApiError::NotFound | ApiError::Forbidden(_)) {
-                            publish(Vec::new());
-                        }
-                        check.fail(format!("Service {namespace}/{name}: {error}"));
-                    }
-                }
-                tokio::time::sleep(Duration::from_secs(rest)).await;
-            }
-        });
+        let mut supervisor = Supervisor::new(lifecycle, "the published address");
+        tokio::spawn(async move { while supervisor.must_restart(follower.run()).await {} });
         addresses
     }
 }
 
-fn addresses_of(service: &Value) -> Vec<Address> {
-    let items = |list: &Value| list.as_array().cloned().unwrap_or_default();
-    let balancers = items(&service["status"]["loadBalancer"]["ingress"]);
-    let spec = &service["spec"];
-    let choices = [
-        balancers.iter().map(|entry| entry.get("ip").unwrap_or(&entry["hostname"]).clone()).collect(),
-        items(&spec["externalIPs"]),
-        if spec["type"] == "ClusterIP" && spec["clusterIP"] != "None" {
-            items(&spec["clusterIPs"])
-        } else {
-            Vec::new()
-        },
-    ];
-    let first = choices.into_iter().find(|choice| !choice.is_empty()).unwrap_or_default();
-    first.iter().filter_map(|address| Address::parse(address.as_str()?).ok()).collect()
+struct Follower {
+    api: Api,
+    services: Collection,
+    name: String,
+    published: Sender<Option<Vec<Address>>>,
+    check: Check,
+    may_watch: bool,
+}
+
+impl Follower {
+    async fn run(&mut self) {
+        loop {
+            let answer = self.api.get(&self.services, &self.name).await;
+            let is_reachable = matches!(answer, Ok(_) | Err(ApiError::NotFound));
+            self.take(answer);
+            if is_reachable
+                && self.may_watch
+                && let Err(ApiError::Forbidden(rule)) = self.watch().await
+            {
+                warn!("polling the published Service; to spare the API server that, {rule}");
+                self.may_watch = false;
+            }
+            let has_address = self.published.borrow().as_ref().is_some_and(|addresses| !addresses.is_empty());
+            sleep(if has_address { LOOK_WITH_ADDRESS } else { LOOK_WITHOUT_ADDRESS }).await;
+        }
+    }
+
+    async fn watch(&self) -> Result<(), ApiError> {
+        let lasting = Duration::from_secs(fastrand::u64(WATCH_SECONDS));
+        let mut events = self.api.watch_one(&self.services, &self.name, lasting).await?;
+        while let Some(event) = events.next().await? {
+            self.take(if event.r#type == EventType::Deleted { Err(ApiError::NotFound) } else { event.parse() });
+        }
+        Ok(())
+    }
+
+    /// A failure leaves the last addresses in force.
+    fn take(&self, answer: Result<full::Service, ApiError>) {
+        match answer {
+            Ok(service) => {
+                self.check.pass();
+                self.publish(addresses_of(service));
+            }
+            Err(error) => {
+                let is_first_answer = self.published.borrow().is_none();
+                if is_first_answer && matches!(error, ApiError::NotFound | ApiError::Forbidden(_)) {
+                    self.publish(Vec::new());
+                }
+                let namespace = self.services.namespace.as_deref().unwrap_or_default();
+                self.check.fail(format!("Service {namespace}/{}: {error}", self.name));
+            }
+        }
+    }
+
+    fn publish(&self, addresses: Vec<Address>) {
+        if self.published.borrow().as_ref() != Some(&addresses) {
+            self.published.send_replace(Some(addresses));
+        }
+    }
+}
+
+/// Its load balancer's addresses, or else its external IPs, or else its cluster IPs.
+fn addresses_of(service: full::Service) -> Vec<Address> {
+    let balancer = service.status.and_then(|status| status.load_balancer).unwrap_or_default();
+    let mut found: Vec<String> =
+        balancer.ingress.into_iter().flatten().filter_map(|entry| entry.ip.or(entry.hostname)).collect();
+    let spec = service.spec.unwrap_or_default();
+    if found.is_empty() {
+        found = spec.external_ips.unwrap_or_default();
+    }
+    if found.is_empty() && spec.type_.as_deref() == Some("ClusterIP") && spec.cluster_ip.as_deref() != Some("None") {
+        found = spec.cluster_ips.unwrap_or_default();
+    }
+    found.iter().filter_map(|address| Address::parse(address).ok()).collect()
 }

@@ -1,6 +1,10 @@
 //! Kubernetes conditions, written so that an unchanged one compares equal.
 
-use k8s_openapi::{apimachinery::pkg::apis::meta::v1::Time, jiff::Timestamp};
+use k8s_openapi::{
+    apimachinery::pkg::apis::meta::v1::{self as meta, Time},
+    jiff::Timestamp,
+};
+use serde::Deserialize;
 use serde_json::{Value, json};
 
 use crate::source::kubernetes::translate::FalseCondition;
@@ -8,6 +12,7 @@ use crate::source::kubernetes::translate::FalseCondition;
 /// The types that are ours to write, and to take away.
 const OUR_TYPES: [&str; 4] = ["Accepted", "Programmed", "ResolvedRefs", "Conflicted"];
 
+/// A condition before it has its generation and its time.
 pub struct Condition {
     kind: &'static str,
     holds: bool,
@@ -24,7 +29,7 @@ impl Condition {
     pub fn of(kind: &'static str, state: &Result<(), FalseCondition>, if_met: &str) -> Self {
         match state {
             Ok(()) => Self::new(kind, true, kind, if_met),
-            Err(unmet) => Self::new(kind, false, unmet.reason, &unmet.message),
+            Err(FalseCondition { reason, message }) => Self::new(kind, false, reason, message),
         }
     }
 }
@@ -43,11 +48,17 @@ pub fn merge(existing: &Value, generation: i64, ours: impl IntoIterator<Item = C
     for Condition { kind, holds, reason, message } in ours {
         let status = if holds { "True" } else { "False" };
         let place = merged.iter().position(|old| old["type"] == kind);
-        let unchanged = place.map(|place| &merged[place]).filter(|old| old["status"] == status);
-        let since = unchanged.map_or_else(|| json!(Time(Timestamp::now())), |old| old["lastTransitionTime"].clone());
-        let new = json!({
-            "type": kind, "status": status, "reason": reason, "message": message,
-            "observedGeneration": generation, "lastTransitionTime": since,
+        let old = place.and_then(|place| meta::Condition::deserialize(&merged[place]).ok());
+        let new = json!(meta::Condition {
+            type_: kind.into(),
+            status: status.into(),
+            reason: reason.into(),
+            message,
+            observed_generation: Some(generation),
+            last_transition_time: match old {
+                Some(old) if old.status == status => old.last_transition_time,
+                _ => Time(Timestamp::now()),
+            },
         });
         match place {
             Some(place) => merged[place] = new,

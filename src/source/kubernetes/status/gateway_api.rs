@@ -25,6 +25,10 @@ use crate::{
     },
 };
 
+/// The Gateway API allows no more.
+const MAX_ADDRESSES: usize = 16;
+const MAX_LOSSES_TOLD: usize = 16;
+
 /// How many accepted routes each listener has, by the places of Gateway and listener.
 type Attached = HashMap<(usize, usize), usize>;
 
@@ -133,7 +137,7 @@ fn acceptance(
 ) -> (Result<(), FalseCondition>, Option<Condition>) {
     let attachments = match attachments {
         Ok(attachments) => attachments,
-        Err(unmet) => return (Err(unmet.clone()), None),
+        Err(refusal) => return (Err(refusal.clone()), None),
     };
     let loss = |attachment: &Attachment| {
         lost.iter()
@@ -143,7 +147,7 @@ fn acceptance(
     let Some(first) = losses.first() else {
         return (Ok(()), None);
     };
-    let messages: BTreeSet<String> = losses.iter().take(16).map(ToString::to_string).collect();
+    let messages: BTreeSet<String> = losses.iter().take(MAX_LOSSES_TOLD).map(ToString::to_string).collect();
     let (reason, message) = (first.cause.reason(), Vec::from_iter(messages).join(". "));
     let accepted = if losses.len() == attachments.len() { unmet(reason, &message) } else { Ok(()) };
     (accepted, Some(Condition::new("Conflicted", true, reason, message)))
@@ -181,20 +185,24 @@ fn gateway_status(
     };
 
     let listeners = listeners.enumerate().map(|(place, (spec, listener))| {
-        let before = items(&existing["listeners"]).iter().find(|old| old["name"] == spec.name).map_or(&Value::Null, |old| &old["conditions"]);
+        let old = items(&existing["listeners"]).iter().find(|old| old["name"] == spec.name);
+        let before = old.map_or(&Value::Null, |old| &old["conditions"]);
+        let kinds = if listener.takes_tls_routes { json!([{"group": GROUP, "kind": "TLSRoute"}]) } else { json!([]) };
         json!({
             "name": spec.name,
-            "supportedKinds": Vec::from_iter(listener.takes_tls_routes.then(|| json!({"group": GROUP, "kind": "TLSRoute"}))),
+            "supportedKinds": kinds,
             "attachedRoutes": attached(place),
             "conditions": merge(before, generation, listener_conditions(listener, view.accepted.is_ok())),
         })
     });
-    let addresses = addresses.iter().take(16).map(|address| {
-        json!({"type": if matches!(address, Address::Ip(_)) { "IPAddress" } else { "Hostname" }, "value": address.to_string()})
+    let addresses = addresses.iter().take(MAX_ADDRESSES).map(|address| {
+        let kind = if matches!(address, Address::Ip(_)) { "IPAddress" } else { "Hostname" };
+        json!({"type": kind, "value": address.to_string()})
     });
+    let programmed = Condition::of("Programmed", &programmed, "the gateway is routing");
     json!({
         "addresses": Vec::from_iter(addresses),
-        "conditions": merge(&existing["conditions"], generation, [accepted, Condition::of("Programmed", &programmed, "the gateway is routing")]),
+        "conditions": merge(&existing["conditions"], generation, [accepted, programmed]),
         "listeners": Vec::from_iter(listeners),
     })
 }

@@ -1,11 +1,11 @@
 //! Writes status and Events to the cluster.
 //!
 //! Every gateway routes by itself; only the holder of the Lease writes, and only what differs from
-//! what the cluster has. At rest it writes nothing but the Lease.
+//! what the cluster has. At rest it writes nothing but the Lease, and renews the Events of lasting faults.
 
 mod addresses;
 mod conditions;
-mod events;
+pub(super) mod events;
 mod gateway_api;
 mod lease;
 
@@ -13,7 +13,10 @@ use std::{collections::HashMap, sync::Arc, time::Duration};
 
 use futures::{StreamExt, stream};
 use serde_json::{Value, json};
-use tokio::{sync::watch::Receiver, time::sleep};
+use tokio::{
+    sync::watch::Receiver,
+    time::{Instant, sleep, sleep_until},
+};
 
 pub use addresses::Publish;
 pub use lease::Election;
@@ -23,7 +26,14 @@ use super::{
     objects::Meta,
     translate::{Located, Translation},
 };
-use crate::{catalog::Catalog, model::address::Address, telemetry::readiness::Check};
+use crate::{
+    catalog::Catalog,
+    model::{address::Address, request::Rejection},
+    telemetry::{
+        readiness::{Check, Lifecycle},
+        supervisor::Supervisor,
+    },
+};
 
 const CONCURRENT_WRITES: usize = 8;
 /// Lets the objects of one `kubectl apply` arrive together.
@@ -31,11 +41,14 @@ const SETTLE: Duration = Duration::from_millis(100);
 const RETRY_AFTER: Duration = Duration::from_secs(5);
 
 /// A status that an object should have and does not.
-struct Update<'a> {
+pub(super) struct Update<'a> {
     collection: &'a Collection,
-    meta: &'a Meta,
-    status: Value,
+    pub meta: &'a Meta,
+    pub status: Value,
 }
+
+/// The objects that we have patched and not yet seen come back on the watch: by UID, the version that was patched.
+type Patched = HashMap<String, String>;
 
 pub struct Writer {
     pub api: Api,
@@ -47,10 +60,16 @@ pub struct Writer {
 }
 
 impl Writer {
-    pub async fn run(mut self, mut leading: Receiver<bool>) {
-        if self.translations.changed().await.is_err() {
-            return;
-        }
+    pub fn spawn(mut self, mut leading: Receiver<bool>, lifecycle: &Lifecycle) {
+        let mut supervisor = Supervisor::new(lifecycle, "the status writer");
+        tokio::spawn(async move {
+            if self.translations.changed().await.is_ok() {
+                while supervisor.must_restart(self.run(&mut leading)).await {}
+            }
+        });
+    }
+
+    async fn run(&mut self, leading: &mut Receiver<bool>) {
         while leading.wait_for(|leading| *leading).await.is_ok() {
             tokio::select! {
                 () = self.lead() => {}
@@ -61,71 +80,92 @@ impl Writer {
     }
 
     async fn lead(&mut self) {
-        let (mut tables, mut events) = (self.catalog.changes(), events::Events::default());
-        // The versions that our own writes have replaced, whose successors the watch has yet to bring.
-        let mut replaced = HashMap::new();
+        let (mut tables, mut events, mut patched) = (self.catalog.changes(), events::Events::default(), Patched::new());
         loop {
-            let (translation, table) =
-                (self.translations.borrow_and_update().clone(), self.catalog.routing.table.load_full());
-            let addresses = self.addresses.borrow_and_update().clone();
             tables.mark_unchanged();
-            let mut updates =
-                gateway_api::updates(&translation, &table.rejections, addresses.as_deref(), self.expects_address);
-            updates.extend(ingress_updates(&translation, addresses.as_deref().unwrap_or_default()));
-            let written = self.write(updates, &mut replaced).await;
-            let result = written.and(events.write(&self.api, &translation, &table.rejections).await);
-            drop((translation, table));
-            match &result {
-                Ok(()) => self.check.pass(),
-                Err(error) => self.check.fail(error.to_string()),
-            }
+            let result = self.write_once(&mut events, &mut patched).await;
+            let wake_at = match result {
+                Ok(()) => {
+                    self.check.pass();
+                    events.next_renewal()
+                }
+                Err(error) => {
+                    self.check.fail(error.to_string());
+                    Some(Instant::now() + RETRY_AFTER)
+                }
+            };
             tokio::select! {
                 Ok(()) = self.translations.changed() => {}
                 Ok(()) = self.addresses.changed() => {}
                 Ok(()) = tables.changed() => {}
-                () = sleep(RETRY_AFTER), if result.is_err() => {}
+                () = sleep_until(wake_at.unwrap_or_else(Instant::now)), if wake_at.is_some() => {}
             }
             sleep(SETTLE).await;
         }
     }
 
-    async fn write(&self, updates: Vec<Update<'_>>, replaced: &mut HashMap<String, String>) -> Result<(), ApiError> {
-        let before = std::mem::take(replaced);
-        let mut writes = Vec::new();
-        for Update { collection, meta, status } in updates {
-            let version = &meta.resource_version.0;
-            let is_outdated = before.get(&meta.uid) == Some(version);
-            writes.push(async move {
-                // With the version in it, the patch cannot undo what another controller wrote meanwhile.
-                let patch = json!({"metadata": {"resourceVersion": version}, "status": status});
-                let is_replaced = is_outdated
-                    || match self.api.patch(collection, &meta.name, "/status", &patch).await {
-                        Ok(written) => written["metadata"]["resourceVersion"] != *version,
-                        Err(ApiError::Conflict | ApiError::NotFound) => true,
-                        Err(error) => return Err(error),
-                    };
-                Ok(is_replaced.then(|| (meta.uid.clone(), version.clone())))
-            });
+    async fn write_once(&mut self, events: &mut events::Events, patched: &mut Patched) -> Result<(), ApiError> {
+        let translation = self.translations.borrow_and_update().clone();
+        let addresses = self.addresses.borrow_and_update().clone();
+        let table = self.catalog.routing.table.load_full();
+        let updates = updates(&translation, &table.rejections, addresses.as_deref(), self.expects_address);
+        let statuses_written = self.write_statuses(updates, patched).await;
+        let events_written = events.write(&self.api, &translation, &table.rejections).await;
+        statuses_written.and(events_written)
+    }
+
+    /// Skips the objects that we have patched and not yet seen come back: a second patch could only fail.
+    async fn write_statuses(&self, updates: Vec<Update<'_>>, patched: &mut Patched) -> Result<(), ApiError> {
+        let (before, mut writes) = (std::mem::take(patched), Vec::new());
+        for update in updates {
+            let Meta { uid, resource_version, .. } = update.meta;
+            if before.get(uid) == Some(&resource_version.0) {
+                patched.insert(uid.clone(), resource_version.0.clone());
+            } else {
+                writes.push(self.write_status(update));
+            }
         }
-        let mut result = Ok(());
-        for written in stream::iter(writes).buffer_unordered(CONCURRENT_WRITES).collect::<Vec<_>>().await {
-            result = result.and(written.map(|version| replaced.extend(version)));
+        let (mut writes, mut result) = (stream::iter(writes).buffer_unordered(CONCURRENT_WRITES), Ok(()));
+        while let Some(written) = writes.next().await {
+            match written {
+                Ok(Some(meta)) => drop(patched.insert(meta.uid.clone(), meta.resource_version.0.clone())),
+                Ok(None) => {}
+                Err(error) => result = Err(error),
+            }
         }
         result
     }
+
+    /// Returns the object's metadata if the watch will bring a newer version of it.
+    async fn write_status<'a>(
+        &self,
+        Update { collection, meta, status }: Update<'a>,
+    ) -> Result<Option<&'a Meta>, ApiError> {
+        let version = &meta.resource_version.0;
+        // With the version in it, the patch cannot undo what another controller wrote meanwhile.
+        let patch = json!({"metadata": {"resourceVersion": version}, "status": status});
+        match self.api.patch(collection, &meta.name, "/status", &patch).await {
+            Ok(written) if written["metadata"]["resourceVersion"] == *version => Ok(None),
+            Ok(_) | Err(ApiError::Conflict | ApiError::NotFound) => Ok(Some(meta)),
+            Err(error) => Err(error),
+        }
+    }
 }
 
-fn ingress_updates<'a>(translation: &'a Translation, addresses: &[Address]) -> Vec<Update<'a>> {
-    let wanted: Vec<_> = addresses.iter().map(addresses::as_ingress).collect();
-    let outdated = translation
-        .ingresses
-        .iter()
-        .filter(|Located { item: ingress, .. }| !wanted.is_empty() && ingress.status.load_balancer.ingress != wanted);
-    outdated
-        .map(|Located { collection, item: ingress }| Update {
-            collection,
-            meta: &ingress.metadata,
-            status: json!({"loadBalancer": {"ingress": wanted}}),
-        })
-        .collect()
+/// `addresses` is `None` while they are not known yet.
+pub(super) fn updates<'a>(
+    translation: &'a Translation,
+    rejections: &[Rejection],
+    addresses: Option<&[Address]>,
+    expects_address: bool,
+) -> Vec<Update<'a>> {
+    let mut updates = gateway_api::updates(translation, rejections, addresses, expects_address);
+    let wanted: Vec<_> = addresses.unwrap_or_default().iter().map(addresses::as_ingress).collect();
+    for Located { collection, item: ingress } in &translation.ingresses {
+        if !wanted.is_empty() && ingress.status.load_balancer.ingress != wanted {
+            let status = json!({"loadBalancer": {"ingress": wanted}});
+            updates.push(Update { collection, meta: &ingress.metadata, status });
+        }
+    }
+    updates
 }

@@ -79,13 +79,12 @@ impl<'a> Translator<'a> {
                     "is of type internal, which gives brokers no Service of their own; use `type: cluster-ip`".into(),
                 ),
                 Some(listener) => {
-                    let own = meta.settings().filter_map(|(key, value)| {
-                        key.split_once('.')
-                            .filter(|(_, suffix)| suffix.eq_ignore_ascii_case(name))
-                            .map(|(key, _)| (key, value))
+                    let own = meta.settings().filter_map(|(key, value)| match key.split_once('.') {
+                        Some((key, suffix)) if suffix.eq_ignore_ascii_case(name) => Some((key, value)),
+                        _ => None,
                     });
                     let overrides = self.overrides(&origin, own, &["group"], Some(&for_all));
-                    let exposed = self.with_services(KafkaListener {
+                    let routed = self.with_services(KafkaListener {
                         kafka,
                         listener,
                         origin: &origin,
@@ -93,9 +92,9 @@ impl<'a> Translator<'a> {
                         bootstrap: None,
                         brokers: BTreeMap::new(),
                     });
-                    self.bootstrap_names(&exposed);
-                    self.broker_names(&exposed);
-                    self.future_broker_names(&exposed);
+                    self.bootstrap_names(&routed);
+                    self.broker_names(&routed);
+                    self.future_broker_names(&routed);
                     continue;
                 }
             };
@@ -103,11 +102,11 @@ impl<'a> Translator<'a> {
         }
     }
 
-    fn with_services<'e>(&self, mut exposed: KafkaListener<'e>) -> KafkaListener<'e>
+    fn with_services<'e>(&self, mut routed: KafkaListener<'e>) -> KafkaListener<'e>
     where
         'a: 'e,
     {
-        let (meta, port_name) = (&exposed.kafka.metadata, format!("tcp-{}", exposed.listener.name));
+        let (meta, port_name) = (&routed.kafka.metadata, format!("tcp-{}", routed.listener.name));
         for service in self
             .cluster
             .services
@@ -117,57 +116,57 @@ impl<'a> Translator<'a> {
             let Some(port) = service.tcp_ports().find(|port| port.name == port_name) else { continue };
             let target = Target::service(&meta.namespace, &service.metadata.name, ServicePort::Number(port.port));
             match service.spec.selector.strimzi_pod.as_deref() {
-                None => exposed.bootstrap = exposed.bootstrap.or(target),
+                None => routed.bootstrap = routed.bootstrap.or(target),
                 Some(pod) if let Some(id) = pod.rsplit('-').next().and_then(|id| id.parse().ok()) => {
-                    exposed.brokers.entry(id).or_insert((pod, target));
+                    routed.brokers.entry(id).or_insert((pod, target));
                 }
                 Some(_) => {}
             }
         }
-        exposed
+        routed
     }
 
-    fn bootstrap_names(&mut self, exposed: &KafkaListener) {
-        let bootstrap = &exposed.listener.configuration.bootstrap;
+    fn bootstrap_names(&mut self, routed: &KafkaListener) {
+        let bootstrap = &routed.listener.configuration.bootstrap;
         // Addresses and wildcards are listed for the certificate's sake; no client names them.
         let is_name = |name: &&String| name.parse::<IpAddr>().is_err() && !name.starts_with('*');
         let names: Vec<_> = bootstrap.host.iter().chain(&bootstrap.alternative_names).filter(is_name).collect();
         if names.is_empty() {
             self.advise(
-                exposed,
+                routed,
                 "NoBootstrapName",
                 "has no bootstrap name; add one to configuration.bootstrap.alternativeNames".into(),
             );
         }
         for name in names {
-            self.claim_name(
-                exposed,
+            self.request_name(
+                routed,
                 name,
-                exposed.bootstrap.clone(),
-                Role::Bootstrap { listener: exposed.listener.name.as_str().into() },
+                routed.bootstrap.clone(),
+                Role::Bootstrap { listener: routed.listener.name.as_str().into() },
             );
         }
     }
 
-    fn broker_names(&mut self, exposed: &KafkaListener) {
+    fn broker_names(&mut self, routed: &KafkaListener) {
         let (mut nameless, mut elsewhere) = (Vec::new(), Vec::new());
-        for (&id, (pod, target)) in &exposed.brokers {
-            match advertised_host(exposed.listener, id, pod) {
-                Some(name) => self.claim_name(
-                    exposed,
+        for (&id, (pod, target)) in &routed.brokers {
+            match advertised_host(routed.listener, id, pod) {
+                Some(name) => self.request_name(
+                    routed,
                     &name,
                     target.clone(),
-                    Role::Broker { listener: exposed.listener.name.as_str().into() },
+                    Role::Broker { listener: routed.listener.name.as_str().into() },
                 ),
                 None => nameless.push(id),
             }
             let is_ours = |port: &i64| self.tls_ports.iter().any(|ours| i64::from(*ours) == *port);
-            elsewhere.extend(advertised_port(exposed.listener, id).filter(|port| !is_ours(port)));
+            elsewhere.extend(advertised_port(routed.listener, id).filter(|port| !is_ours(port)));
         }
         if !nameless.is_empty() {
             let fix = "set configuration.advertisedHostTemplate, or advertisedHost in configuration.brokers";
             self.advise(
-                exposed,
+                routed,
                 "NoAdvertisedHost",
                 format!("gives broker {} no advertised host; {fix}", joined(nameless)),
             );
@@ -176,7 +175,7 @@ impl<'a> Translator<'a> {
             let ours = joined(&self.tls_ports);
             let fix = "set configuration.advertisedPortTemplate (or each broker's advertisedPort), or the gateway's publicPort";
             self.advise(
-                exposed,
+                routed,
                 "WrongAdvertisedPort",
                 format!("advertises port {port}, but the gateway's public ports are [{ours}]; {fix}"),
             );
@@ -184,41 +183,39 @@ impl<'a> Translator<'a> {
     }
 
     /// Keeps the names of brokers that have no Service from falling to a wildcard.
-    fn future_broker_names(&mut self, exposed: &KafkaListener) {
-        let listener = exposed.listener;
-        for entry in listener.configuration.brokers.iter().filter(|entry| !exposed.brokers.contains_key(&entry.broker))
-        {
-            if let Some(name) =
-                entry.advertised_host.as_ref().or(entry.host.as_ref().filter(|_| has_own_hosts(listener)))
-            {
-                self.claim_name(exposed, name, None, Role::Plain);
+    fn future_broker_names(&mut self, routed: &KafkaListener) {
+        let listener = routed.listener;
+        for entry in listener.configuration.brokers.iter().filter(|entry| !routed.brokers.contains_key(&entry.broker)) {
+            let own_host = if has_own_hosts(listener) { &entry.host } else { &None };
+            if let Some(name) = entry.advertised_host.as_ref().or(own_host.as_ref()) {
+                self.request_name(routed, name, None, Role::Plain);
             }
         }
         let Some(template) = host_template(listener) else {
             let fix = "set configuration.advertisedHostTemplate, as in b{nodeId}.kafka.example.com";
             return self.advise(
-                exposed,
+                routed,
                 "NoHostTemplate",
                 format!("has no host template, so the next broker would have no name; {fix}"),
             );
         };
-        let pattern = fill(template, "{id}", &format!("{}-{{name}}-{{id}}", exposed.kafka.metadata.name));
-        if let Some(host @ HostPattern::Pattern(_)) = self.host(exposed.origin, &pattern) {
-            self.request(RouteRequest::new(host, Vec::new(), exposed.overrides.clone(), exposed.origin.clone()));
+        let pattern = fill(template, "{id}", &format!("{}-{{name}}-{{id}}", routed.kafka.metadata.name));
+        if let Some(host @ HostPattern::Pattern(_)) = self.host(routed.origin, &pattern) {
+            self.request(RouteRequest::new(host, Vec::new(), routed.overrides.clone(), routed.origin.clone()));
         }
     }
 
-    fn claim_name(&mut self, exposed: &KafkaListener, name: &str, target: Option<Target>, role: Role) {
-        match self.host(exposed.origin, name) {
+    fn request_name(&mut self, routed: &KafkaListener, name: &str, target: Option<Target>, role: Role) {
+        match self.host(routed.origin, name) {
             Some(host @ HostPattern::Exact(_)) => {
                 let backends = target.into_iter().map(|target| Backend::of(Some(target))).collect();
                 self.request(RouteRequest {
                     role,
-                    ..RouteRequest::new(host, backends, exposed.overrides.clone(), exposed.origin.clone())
+                    ..RouteRequest::new(host, backends, routed.overrides.clone(), routed.origin.clone())
                 });
             }
             Some(host) => self.reject(
-                exposed.origin,
+                routed.origin,
                 name,
                 Problem::new(format!("{host} is not one name"), "give each broker an exact one"),
             ),
@@ -226,8 +223,8 @@ impl<'a> Translator<'a> {
         }
     }
 
-    fn advise(&mut self, exposed: &KafkaListener, reason: &'static str, problem: String) {
-        self.notice(exposed.origin, reason, format!("listener {} {problem}", quoted(&exposed.listener.name)));
+    fn advise(&mut self, routed: &KafkaListener, reason: &'static str, problem: String) {
+        self.notice(routed.origin, reason, format!("listener {} {problem}", quoted(&routed.listener.name)));
     }
 }
 
@@ -238,10 +235,10 @@ fn has_own_hosts(listener: &Listener) -> bool {
 
 fn host_template(listener: &Listener) -> Option<&String> {
     let configuration = &listener.configuration;
-    configuration
-        .advertised_host_template
-        .as_ref()
-        .or(configuration.host_template.as_ref().filter(|_| has_own_hosts(listener)))
+    match &configuration.advertised_host_template {
+        None if has_own_hosts(listener) => configuration.host_template.as_ref(),
+        advertised => advertised.as_ref(),
+    }
 }
 
 fn fill(template: &str, id: &str, pod: &str) -> String {
@@ -253,13 +250,21 @@ fn entry(listener: &Listener, id: u32) -> Option<&Broker> {
 }
 
 fn advertised_host(listener: &Listener, id: u32, pod: &str) -> Option<String> {
-    let filled = |template: Option<&String>| template.map(|template| fill(template, &id.to_string(), pod));
     let (entry, configuration) = (entry(listener, id), &listener.configuration);
-    let own_host =
-        || entry.and_then(|entry| entry.host.clone()).or_else(|| filled(configuration.host_template.as_ref()));
-    (entry.and_then(|entry| entry.advertised_host.clone()))
-        .or_else(|| filled(configuration.advertised_host_template.as_ref()))
-        .or_else(|| own_host().filter(|_| has_own_hosts(listener)))
+    let filled = |template: &String| fill(template, &id.to_string(), pod);
+    if let Some(host) = entry.and_then(|entry| entry.advertised_host.as_ref()) {
+        return Some(host.clone());
+    }
+    if let Some(template) = &configuration.advertised_host_template {
+        return Some(filled(template));
+    }
+    if !has_own_hosts(listener) {
+        return None;
+    }
+    match entry.and_then(|entry| entry.host.as_ref()) {
+        Some(host) => Some(host.clone()),
+        None => configuration.host_template.as_ref().map(filled),
+    }
 }
 
 /// `None` where it cannot be told from the `Kafka` alone.

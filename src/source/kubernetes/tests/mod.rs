@@ -1,0 +1,136 @@
+//! Objects in; routes, status and Events out. No API server is needed.
+
+mod address_reuse;
+mod conflicts;
+mod gateway_api;
+mod ingress;
+mod strimzi;
+
+use std::sync::Arc;
+
+use clap::ValueEnum;
+use serde_json::{Value, json};
+
+use super::{status, *};
+use crate::{
+    config::Config,
+    model::{address::Address, host::HostName, text::joined},
+    route::{Routing, dns},
+};
+
+const ADDRESS: &str = "203.0.113.1";
+
+/// A gateway with every source on, and the public ports 443 and 8443.
+struct World {
+    mirror: Mirror,
+    settings: Settings,
+    translation: Translation,
+}
+
+impl World {
+    fn of(objects: impl IntoIterator<Item = Value>) -> Self {
+        Self::with_config("", objects)
+    }
+
+    fn with_config(yaml: &str, objects: impl IntoIterator<Item = Value>) -> Self {
+        let yaml = format!("listeners: [{{address: '127.0.0.1:443'}}, {{address: '127.0.0.1:8443'}}]\n{yaml}");
+        let config = Config::parse(yaml.as_bytes(), "config.yaml").unwrap().unwrap();
+        let catalog = Catalog::new(Arc::new(Routing::new(dns::Cache::new().0)), config.into());
+        let sources = ObjectSource::value_variants().into();
+        let settings = Settings { sources, namespaces: BTreeSet::new(), group: "default".into() };
+        let mut world = Self { mirror: Mirror::new(catalog.into()), settings, translation: Translation::default() };
+        objects.into_iter().for_each(|object| world.apply(&object));
+        world
+    }
+
+    fn apply(&mut self, object: &Value) {
+        self.change(object, true);
+    }
+
+    fn delete(&mut self, object: &Value) {
+        self.change(object, false);
+    }
+
+    fn change(&mut self, object: &Value, exists: bool) {
+        fn change<K: Kind>(mirror: &Mirror, object: &Value, exists: bool) {
+            if object["kind"] == K::RESOURCE.kind {
+                let object: K = serde_json::from_str(&object.to_string()).unwrap();
+                if exists { mirror.apply(object) } else { mirror.delete::<K>(object.meta()) }
+            }
+        }
+        let kinds = [
+            change::<Service>,
+            change::<EndpointSlice>,
+            change::<Namespace>,
+            change::<Kafka>,
+            change::<GatewayClass>,
+            change::<Gateway>,
+            change::<TlsRoute>,
+            change::<ReferenceGrant>,
+            change::<IngressClass>,
+            change::<Ingress>,
+        ];
+        kinds.iter().for_each(|change| change(&self.mirror, object, exists));
+        self.translation = request_routes(&self.mirror, &self.settings);
+    }
+
+    fn routing(&self) -> &Routing {
+        &self.mirror.catalog.routing
+    }
+
+    /// The targets of the name's route on port 443, `reserved` if it has none, or `no route`.
+    fn target(&self, name: &str) -> String {
+        let (table, name) = (self.routing().table.load(), HostName::parse(name).unwrap());
+        let Some(found) = table.lookup(443, Some(&name)) else { return "no route".into() };
+        let targets = joined(found.route.request.targets().map(|zoned| &zoned.target));
+        if targets.is_empty() { "reserved".into() } else { targets.replace("k8s://", "") }
+    }
+
+    /// Each as `NAME REASON`.
+    fn events(&self) -> Vec<String> {
+        let notices = status::events::notices(&self.translation, &self.routing().table.load().rejections);
+        notices.iter().map(|notice| format!("{} {}", notice.origin.name, notice.reason)).collect()
+    }
+
+    /// What would be written, by the object's UID.
+    fn statuses(&self) -> BTreeMap<String, Value> {
+        let (table, addresses) = (self.routing().table.load(), [Address::parse(ADDRESS).unwrap()]);
+        let updates = status::updates(&self.translation, &table.rejections, Some(&addresses), true);
+        updates.into_iter().map(|update| (update.meta.uid.clone(), update.status)).collect()
+    }
+
+    /// The conditions at a JSON pointer into an object's status, each as `TYPE=STATUS/REASON`.
+    fn conditions(&self, uid: &str, pointer: &str) -> Vec<String> {
+        let status = &self.statuses()[uid];
+        let describe = |condition: &Value| {
+            let [kind, status, reason] = ["type", "status", "reason"].map(|key| condition[key].as_str().unwrap());
+            format!("{kind}={status}/{reason}")
+        };
+        status.pointer(pointer).unwrap()["conditions"].as_array().unwrap().iter().map(describe).collect()
+    }
+}
+
+/// `name` is `NAMESPACE/NAME`, or only a name. The UID is `KIND NAME`.
+fn object(kind: &str, name: &str, spec: Value) -> Value {
+    let (namespace, own_name) = name.split_once('/').unwrap_or(("", name));
+    let metadata = json!({"namespace": namespace, "name": own_name, "uid": format!("{kind} {name}"), "generation": 1});
+    created(30, json!({"kind": kind, "metadata": metadata, "spec": spec}))
+}
+
+/// Sets the field at a path such as `spec.rules`.
+fn with(mut object: Value, path: &str, value: Value) -> Value {
+    *path.split('.').fold(&mut object, |parent, key| &mut parent[key]) = value;
+    object
+}
+
+fn annotated(object: Value, annotations: Value) -> Value {
+    with(object, "metadata.annotations", annotations)
+}
+
+fn created(second: u8, object: Value) -> Value {
+    with(object, "metadata.creationTimestamp", json!(format!("2026-01-01T00:00:{second:02}Z")))
+}
+
+fn service(name: &str) -> Value {
+    object("Service", name, json!({"ports": [{"name": "tls", "port": 9095}]}))
+}

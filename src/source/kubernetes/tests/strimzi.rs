@@ -1,0 +1,107 @@
+use super::*;
+
+pub fn listener(name: &str, domain: &str) -> Value {
+    let configuration = json!({
+        "advertisedHostTemplate": format!("b{{nodeId}}.{domain}"),
+        "advertisedPortTemplate": "443",
+        "bootstrap": {"alternativeNames": [format!("bootstrap.{domain}")]},
+    });
+    json!({"name": name, "port": 9095, "type": "cluster-ip", "tls": true, "configuration": configuration})
+}
+
+/// A Kafka whose listeners are all annotated, its bootstrap Service, and that of broker 3.
+pub fn kafka(namespace: &str, listeners: &[Value]) -> [Value; 3] {
+    let names = joined(listeners.iter().map(|listener| listener["name"].as_str().unwrap()));
+    let kafka = object("Kafka", &format!("{namespace}/main"), json!({"kafka": {"listeners": listeners}}));
+    let service = |name, selector| {
+        let ports = json!([{"name": "tcp-public", "port": 9095}, {"name": "tcp-private", "port": 9096}]);
+        let service = object("Service", &format!("{namespace}/{name}"), json!({"ports": ports, "selector": selector}));
+        with(service, "metadata.labels", json!({"strimzi.io/cluster": "main"}))
+    };
+    [
+        annotated(kafka, json!({"snigate.io/listeners": names})),
+        service("bootstrap", json!({})),
+        service("broker-3", json!({"strimzi.io/pod-name": "main-pool-3"})),
+    ]
+}
+
+fn with_listener(path: &str, value: Value) -> World {
+    World::of(kafka("k", &[with(listener("public", "x"), path, value)]))
+}
+
+#[test]
+fn a_listener_that_cannot_be_routed_says_why() {
+    let (broker, none) = ("k/broker-3:9095", "no route");
+    for (path, value, target, events) in [
+        ("tls", json!(true), broker, &[][..]),
+        ("tls", json!(false), none, &["main ListenerWithoutTLS"]),
+        ("type", json!("internal"), none, &["main ListenerIsInternal"]),
+        (
+            "configuration.bootstrap",
+            json!({"alternativeNames": ["*.x", "10.0.0.1"]}),
+            broker,
+            &["main NoBootstrapName"],
+        ),
+        ("configuration.advertisedHostTemplate", Value::Null, none, &["main NoAdvertisedHost", "main NoHostTemplate"]),
+    ] {
+        let world = with_listener(path, value);
+        assert_eq!(world.target("b3.x"), target, "{path}");
+        assert_eq!(world.events(), events, "{path}");
+    }
+}
+
+#[test]
+fn the_advertised_port_is_worked_out_from_its_formula() {
+    for (formula, is_ours) in [
+        (json!(443), true),
+        (json!("440 + {nodeId}"), true),
+        (json!("8413 + {nodeId} * 10"), true),
+        (json!("449 - 2 * {nodeId}"), true),
+        (json!("9000 + {nodeId}"), false),
+        (json!("443 * {nodeId}"), false),
+        (Value::Null, false),
+        // What cannot be worked out draws no warning.
+        (json!("9223372036854775807 * {nodeId}"), true),
+        (json!("port"), true),
+    ] {
+        let events = with_listener("configuration.advertisedPortTemplate", formula.clone()).events();
+        assert_eq!(events, Vec::from_iter((!is_ours).then_some("main WrongAdvertisedPort")), "{formula}");
+    }
+}
+
+#[test]
+fn a_broker_takes_the_first_name_that_strimzi_would() {
+    let mut configuration = json!({"brokers": [{"broker": 3}]});
+    let mut routed = |pointer: &str, key: &str, host: &str| {
+        configuration.pointer_mut(pointer).unwrap()[key] = json!(host);
+        let listener = with(listener("public", "x"), "configuration", configuration.clone());
+        World::of(kafka("k", &[with(listener, "type", json!("tlsroute"))]))
+    };
+    for (pointer, key, host, name) in [
+        ("", "hostTemplate", "{nodePodName}.a", "main-pool-3.a"),
+        ("/brokers/0", "host", "three.b", "three.b"),
+        ("", "advertisedHostTemplate", "b{nodeId}.c", "b3.c"),
+        ("/brokers/0", "advertisedHost", "three.d", "three.d"),
+    ] {
+        assert_eq!(routed(pointer, key, host).target(name), "k/broker-3:9095", "{key}");
+    }
+}
+
+#[test]
+fn a_listener_can_belong_to_another_group() {
+    for (groups, expected) in [
+        (json!({}), ["k/broker-3:9095", "k/broker-3:9096"]),
+        (json!({"snigate.io/group.private": "internal"}), ["k/broker-3:9095", "no route"]),
+        (
+            json!({"snigate.io/group": "internal", "snigate.io/group.private": "default"}),
+            ["no route", "k/broker-3:9096"],
+        ),
+    ] {
+        let mut objects = kafka("k", &[listener("public", "x"), listener("private", "y")]);
+        let annotations = objects[0]["metadata"]["annotations"].as_object_mut().unwrap();
+        annotations.extend(groups.as_object().unwrap().clone());
+        let world = World::of(objects);
+        assert_eq!(["b3.x", "b3.y"].map(|name| world.target(name)), expected, "{groups}");
+        assert_eq!(world.events(), [""; 0], "{groups}");
+    }
+}
