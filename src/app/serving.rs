@@ -137,7 +137,7 @@ async fn serve_until_stopped(
 /// After an error, this process is serving again.
 async fn hand_over(process: &Process, sockets: Sockets, successor: Successor) -> anyhow::Result<End> {
     let Parts { proxy, lifecycle, .. } = &process.parts;
-    let Successor { stream, pid, instance, turn } = successor;
+    let Successor { stream, pid, instance, permit } = successor;
     info!(pid, connections = proxy.connection_count(), "handing over");
     // A transfer would wait for a hung worker for ever, with the listeners already stopped.
     timeout(WORKER_TIMEOUT, proxy.ping()).await.context("a worker does not answer")?;
@@ -152,7 +152,7 @@ async fn hand_over(process: &Process, sockets: Sockets, successor: Successor) ->
         }
         return Err(error);
     }
-    turn.forget();
+    permit.forget();
     // From another PID namespace, the successor's number is 0.
     if let Some(pid @ 1..) = pid {
         sys::systemd::notify(&format!("MAINPID={pid}"));

@@ -154,13 +154,13 @@ impl Control {
         } else {
             Err(format!("the gateway runs as user {}, and only the same user may take over", own_user()))
         };
-        let turn =
+        let permit =
             || self.succession.clone().try_acquire_owned().map_err(|_| "another process is taking over".to_owned());
-        match verdict.and_then(|reply: TakeOverReply| Ok((reply, turn()?))) {
-            Ok((reply, turn)) => {
+        match verdict.and_then(|reply: TakeOverReply| Ok((reply, permit()?))) {
+            Ok((reply, permit)) => {
                 stream.write_all(&encode(Ok(reply))).await.ok()?;
                 let (stream, instance) = (stream.into_std().ok()?, request.instance.clone());
-                self.successors.send(Successor { stream, pid: peer.pid(), instance, turn }).await.ok()
+                self.successors.send(Successor { stream, pid: peer.pid(), instance, permit }).await.ok()
             }
             Err(why) => {
                 warn!("refused a take-over: {}", printable(&why));

@@ -1,7 +1,7 @@
 //! Messages between the two processes.
 //!
 //! A frame is two 32-bit big-endian lengths, a JSON message of the first, and bytes of the second.
-//! Descriptors come with its first byte.
+//! File descriptors come with its first byte.
 
 use std::{
     io::{self, ErrorKind, Write},
@@ -50,11 +50,12 @@ impl Channel {
         let lengths =
             [json.len(), bytes.iter().map(|part| part.len()).sum()].map(|length| (length as u32).to_be_bytes());
         let head = [lengths.as_flattened(), &json].concat();
-        let write = || {
-            let sent = passing::send(&self.0, &head, descriptors)?;
-            [&head[sent..]].iter().chain(bytes).try_for_each(|part| (&self.0).write_all(part))
-        };
-        write().map_err(describe)
+        let sent = passing::send(&self.0, &head, descriptors).map_err(describe)?;
+        (&self.0).write_all(&head[sent..]).map_err(describe)?;
+        for part in bytes {
+            (&self.0).write_all(part).map_err(describe)?;
+        }
+        Ok(())
     }
 
     pub(super) fn say(&self, message: &Message) -> anyhow::Result<()> {

@@ -39,14 +39,14 @@ pub struct Successor {
     pub pid: Option<i32>,
     pub instance: Option<String>,
     /// Keeps any other new process out while this one takes over.
-    pub turn: OwnedSemaphorePermit,
+    pub permit: OwnedSemaphorePermit,
 }
 
 /// The old process's verdict; a refusal says why.
 pub fn judge(request: &TakeOverRequest, ours: &Identity, connections: u32) -> Result<TakeOverReply, String> {
     let Some(version) = VERSIONS.into_iter().filter(|version| request.versions.contains(version)).max() else {
         return Err(format!(
-            "the two processes share no version of the exchange ({VERSIONS:?} and {:?}); upgrade one release at a time, or restart",
+            "the two processes share no version of the handover protocol ({VERSIONS:?} and {:?}); upgrade one release at a time, or restart",
             request.versions
         ));
     };

@@ -126,7 +126,7 @@ impl Receiver {
         let TakeOverReply { version, connections } = client::read_answer(BufReader::with_capacity(1, &stream))?;
         ensure!(
             VERSIONS.contains(&version),
-            "the old process chose version {version} of the exchange, which this one does not speak"
+            "the old process chose version {version} of the handover protocol, which this one does not speak"
         );
         // Growing the table takes milliseconds, so do it before any connection is paused.
         let others = self.proxy.limits.budget.control_descriptors as u64;

@@ -1,4 +1,4 @@
-//! `kubectl snigate` over two real gateways. No kubelet runs here, so a script stands in for `kubectl exec`.
+//! `kubectl snigate` over two real gateways. A script stands in for `kubectl exec`; `nodes` has the real one.
 
 use std::{env, fs, process::Command};
 

@@ -1,4 +1,4 @@
-//! A take-over in which strace kills or stops one of the processes at an exact step.
+//! A take-over in which strace kills, stops or starves one of the processes at an exact step.
 //!
 //! With these connections there are five offers: the listeners, three batches, and the end. For each
 //! the new process reads twice, writes its acceptance, and reads twice more for the commit.

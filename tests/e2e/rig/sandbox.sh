@@ -23,9 +23,10 @@ hierarchies() {
 
 make_cgroup() {
   mkdir "$1"
+  # In version 1, a cpuset takes no process until it has CPUs and memory nodes.
   local file
   for file in cpuset.cpus cpuset.mems; do
-    [[ ! -e $1/$file ]] || cat "$1/../$file" >"$1/$file"
+    [[ ! -e $1/$file || ! -e $1/../$file ]] || cat "$1/../$file" >"$1/$file"
   done
 }
 
