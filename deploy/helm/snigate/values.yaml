@@ -111,7 +111,7 @@ log:
   # One line for each connection.
   access: false
 
-# Data-path threads. Default (0): one for each CPU that the container may use.
+# Data-path threads. Default (0): one for each CPU that the container may use, up to 8.
 workers: 0
 # Default: the zone label of the pod's node.
 zone: ""
