@@ -40,7 +40,7 @@ fn main() {
 
     let (mut cluster, backend) = (Cluster::start("apps"), Backend::at("10.244.0.9:0", "first"));
     let _proxy = populate(&cluster, &backend);
-    println!("{ROUTES} Services, each with an EndpointSlice and a TLSRoute.\n\n| Figure | Result |\n|---|---|");
+    println!("{ROUTES} Services, each with an EndpointSlice and a TLSRoute.\n\n| Measure | Result |\n|---|---|");
 
     let launch = cluster.launch().args("--kubernetes --publish-address=203.0.113.1");
     let (first, began) = (launch.start(), Instant::now());
