@@ -14,7 +14,7 @@ import org.apache.kafka.common.TopicPartitionInfo;
 /**
  * Waits until every replica is in sync and every partition has its preferred leader.
  *
- * <p>Usage: {@code Operator ADDRESS [BROKER]}. With a broker, it first makes that the leader of each topic's partition 0.
+ * <p>Usage: {@code Operator ADDRESS [BROKER]}. It first makes BROKER the leader of each topic's partition 0.
  */
 public final class Operator {
     private Operator() {}
