@@ -2,6 +2,7 @@
 
 mod address_reuse;
 mod conflicts;
+mod events;
 mod gateway_api;
 mod ingress;
 mod strimzi;

@@ -121,7 +121,9 @@ impl Watch {
     async fn note_failure<K: Kind>(&mut self, error: ApiError) {
         let plural = K::RESOURCE.plural;
         match (error, self.presence) {
-            (ApiError::Gone, _) => self.check.fail("the watch cannot be resumed (410), so the kind will be listed again"),
+            (ApiError::Gone, _) => {
+                self.check.fail("the watch cannot be resumed (410), so the kind will be listed again")
+            }
             (error @ ApiError::Throttled(delay), _) => {
                 self.context.api.hold_back(plural, delay);
                 self.check.fail(error.to_string());
