@@ -13,8 +13,11 @@ use std::{
     time::{SystemTime, UNIX_EPOCH},
 };
 
+use strum::VariantArray;
+
 use crate::{
     model::outcome::{Outcome, Reason},
+    proxy::Proxy,
     route::{RouteStats, Routing},
     sys::{self, clock::Tick},
     telemetry::metrics,
@@ -25,13 +28,21 @@ struct Row {
     /// `None` for a route that no client has asked for yet.
     stats: Option<Arc<RouteStats>>,
     endpoints: Option<usize>,
+    failing: usize,
 }
 
 struct Page(String);
 
-pub fn render(routing: &Routing) -> String {
+pub fn render(proxy: &Proxy) -> String {
+    let (routing, memory) = (&proxy.routing, &proxy.limits.socket_memory);
     let mut page = Page(metrics::render());
     page.routes(&rows(routing), &routing.stats.unrouted);
+    page.single("snigate_socket_memory_bytes", "What waits in the queues of sockets and in pipes.", memory.used());
+    page.single(
+        "snigate_socket_memory_limit_bytes",
+        "The most that may wait there: limits.socketMemory.",
+        memory.limit(),
+    );
     page.process();
     page.0
 }
@@ -43,6 +54,8 @@ fn rows(routing: &Routing) -> BTreeMap<String, Row> {
         // Until DNS has answered, the number of endpoints is unknown, not zero.
         if let Some(resolved) = served.resolved.filter(|resolved| resolved.dns_queries.is_empty()) {
             *row.endpoints.get_or_insert(0) += resolved.usable().count();
+            let health = resolved.usable().filter_map(|endpoint| routing.health.peek(endpoint.address));
+            row.failing += health.filter(|health| health.is_failing()).count();
         }
     }
     for stats in routing.stats.all() {
@@ -64,8 +77,9 @@ impl Page {
         self.by_route("snigate_connections_total", "Connections that reached a backend.", total);
 
         let ended = routes().flat_map(|(route, stats)| {
-            Outcome::ALL
-                .map(|outcome| (route, Some(("outcome", outcome.label())), read(&stats.ended[outcome as usize])))
+            Outcome::VARIANTS
+                .iter()
+                .map(move |&outcome| (route, Some(("outcome", outcome.label())), read(&stats.ended[outcome as usize])))
         });
         self.by_route(
             "snigate_connections_ended_total",
@@ -73,7 +87,9 @@ impl Page {
             ended.filter(|(.., count)| *count > 0),
         );
         let refused = std::iter::once(("", unrouted)).chain(routes()).flat_map(|(route, stats)| {
-            Reason::ALL.map(|reason| (route, Some(("reason", reason.label())), read(&stats.refused[reason as usize])))
+            Reason::VARIANTS
+                .iter()
+                .map(move |&reason| (route, Some(("reason", reason.label())), read(&stats.refused[reason as usize])))
         });
         let refused = refused.filter(|(route, _, count)| *count > 0 || route.is_empty());
         self.by_route("snigate_connections_refused_total", "Clients that never reached a backend, by why.", refused);
@@ -91,6 +107,18 @@ impl Page {
         );
         let endpoints = rows.iter().filter_map(|(route, row)| Some((route.as_str(), None, row.endpoints? as u64)));
         self.by_route("snigate_route_endpoints", "Endpoints that may be dialled.", endpoints);
+        let failing = rows.iter().map(|(route, row)| (route.as_str(), None, row.failing as u64));
+        self.by_route(
+            "snigate_route_endpoints_failing",
+            "Endpoints that failed the last client sent to them.",
+            failing,
+        );
+        let failures = routes().map(|(route, stats)| (route, None, read(&stats.dial_failures)));
+        self.by_route(
+            "snigate_dial_failures_total",
+            "Times that an endpoint did not serve a client, whether or not another did.",
+            failures,
+        );
     }
 
     fn process(&mut self) {

@@ -57,14 +57,15 @@ pub fn serve(socket: &OwnedFd, proxy: Arc<Proxy>, lifecycle: Lifecycle) -> io::R
     let listener = TcpListener::from_std(socket.try_clone()?.into())?;
     let mut supervisor = Supervisor::new(&lifecycle, "the admin port");
     let admin = Arc::new(Admin { proxy, lifecycle, scrapes: Scrapes::default() });
-    let task = tokio::spawn(async move { while supervisor.must_restart(accept(&listener, &admin)).await {} });
+    let mut spares = [(); 4].map(|()| Spare::reserve());
+    let task =
+        tokio::spawn(async move { while supervisor.must_restart(accept(&listener, &admin, &mut spares)).await {} });
     Ok(AbortOnDropHandle::new(task))
 }
 
-async fn accept(listener: &TcpListener, admin: &Arc<Admin>) {
+async fn accept(listener: &TcpListener, admin: &Arc<Admin>, spares: &mut [Spare]) {
     let mut clients = Clients::new((admin.proxy.limits.budget.control_descriptors / 4).max(MIN_CLIENTS));
     let mut conversations = JoinSet::new();
-    let mut spares = [(); 4].map(|()| Spare::reserve());
     loop {
         match listener.accept().await {
             Ok((stream, _)) => {
@@ -152,7 +153,7 @@ impl Admin {
         let proxy = self.proxy.clone();
         let render = move || {
             metrics::set_pending_hellos(proxy.pending_hellos());
-            exposition::render(&proxy.routing)
+            exposition::render(&proxy)
         };
         match self.scrapes.page(render).await {
             Ok(page) => (StatusCode::OK, page),

@@ -23,7 +23,10 @@ pub struct RouteInfo {
     pub policy: BTreeMap<String, String>,
     pub endpoints: Vec<EndpointInfo>,
     pub connections: u32,
+    /// Why a target gives no endpoint, and the fix.
     pub problem: Option<String>,
+    /// The problem without its fix.
+    pub cause: Option<String>,
 }
 
 #[derive(Serialize, Deserialize)]

@@ -1,7 +1,8 @@
 //! All that two processes say to each other in a take-over.
 //!
-//! A released gateway must be able to hand over to any later one, so a change to what is here is a new version of the
-//! protocol, with a sample of its own in `recorded/`.
+//! A released gateway must be able to hand over to any later one, so nothing here is renamed or taken away. A
+//! field that an older release may ignore can be added; anything else is a new version of the protocol. Either way it
+//! gets a sample in `recorded/`.
 
 use std::{net::SocketAddr, sync::Arc};
 
@@ -75,7 +76,7 @@ pub struct ParkedState {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "stage", rename_all = "snake_case")]
 pub enum ParkedStage {
-    /// Also for one that was being dialled: the backend has had no byte, so the dial starts over.
+    /// Also for one that was being dialled: no backend has answered, so the dial starts over.
     #[serde(rename = "greeting")]
     Preread { listener: SocketAddr, public_port: u16, host: Option<String>, header: HeaderState },
     Relaying {
@@ -86,6 +87,9 @@ pub enum ParkedStage {
         idle_ms: u64,
         idle_timeout_ms: Option<u64>,
         half_close_timeout_ms: u64,
+        /// Zero is `none`. The first release neither sends nor reads it.
+        #[serde(default, skip_serializing_if = "Option::is_none")]
+        dead_backend_timeout_ms: Option<u64>,
         relay: RelayState,
     },
 }

@@ -93,6 +93,8 @@ impl Parts {
                 std::future::pending::<()>().await
             })),
         }
+        let watched = proxy.clone();
+        supervisor::spawn(&lifecycle, "watching for dead backends", move || watched.clone().watch_backends());
         let housekept = catalog.clone();
         supervisor::spawn(&lifecycle, "housekeeping", move || housekeeping::run(housekept.clone()));
         Ok(Self { lifecycle, catalog, proxy, addresses, election })

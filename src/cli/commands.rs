@@ -166,8 +166,8 @@ fn routes(Routes { routes, rejected }: &Routes) -> String {
     let mut table = Table::new(&["HOST", "SOURCE", "TARGET", ">CONNECTIONS", "ENDPOINTS"]);
     for route in routes {
         let host = host_cell(&route.host, route.port);
-        let endpoints = match (route.endpoints.len(), &route.problem) {
-            (0, Some(problem)) => format!("none: {}", problem.split(';').next().unwrap_or_default()),
+        let endpoints = match (route.endpoints.len(), route.cause.as_ref().or(route.problem.as_ref())) {
+            (0, Some(cause)) => format!("none: {cause}"),
             (0..=ENDPOINTS_SHOWN, _) => joined(&route.endpoints),
             (count, _) => {
                 format!("{} and {} more", joined(&route.endpoints[..ENDPOINTS_SHOWN]), count - ENDPOINTS_SHOWN)

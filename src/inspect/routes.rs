@@ -7,6 +7,7 @@ use std::{
 
 use crate::{
     api::report::{EndpointInfo, RejectedInfo, RouteInfo, Routes},
+    model::problem::Problem,
     route::{ResolvedEndpoint, Routing, Served},
 };
 
@@ -33,6 +34,7 @@ fn describe_routes(routing: &Routing) -> (Routes, Vec<crate::route::dns::DnsQuer
         let captures = served.instance.as_ref().and_then(|name| request.host.captures(name)).unwrap_or_default();
         let resolved = served.resolved.unwrap_or_default();
         dns_queries.extend(resolved.dns_queries);
+        let problem = resolved.problem.map(|missing| missing.problem());
         RouteInfo {
             pattern: served.instance.is_some().then(|| request.host.to_string()),
             port: request.port,
@@ -42,7 +44,8 @@ fn describe_routes(routing: &Routing) -> (Routes, Vec<crate::route::dns::DnsQuer
             policy: served.route.policy.describe().into_iter().map(|(key, value)| (key.into(), value)).collect(),
             endpoints: resolved.endpoints.iter().map(|endpoint| EndpointInfo::of(endpoint, routing)).collect(),
             connections: routing.stats.peek(&host).map_or(0, |stats| stats.active.load(Relaxed)),
-            problem: resolved.problem.map(|problem| problem.to_string()),
+            problem: problem.as_ref().map(Problem::to_string),
+            cause: problem.map(|problem| problem.cause.into()),
             host,
         }
     };

@@ -14,8 +14,7 @@ pub async fn traffic(proxy: &Proxy) -> Traffic {
         let traffic = RouteTraffic {
             active: route.active.load(Relaxed),
             total: route.total.load(Relaxed),
-            // The first reason is a health probe's.
-            refused: route.refused[1..].iter().map(|count| count.load(Relaxed)).sum(),
+            refused: route.refused_clients(),
             bytes: route.bytes.each_ref().map(|bytes| bytes.load(Relaxed)),
         };
         (route.label.clone(), traffic)

@@ -2,6 +2,10 @@
 
 use std::borrow::Cow;
 
+use strum::{EnumCount, IntoStaticStr, VariantArray};
+
+use super::problem::Problem;
+
 /// One end of a connection. Arrays of two are in this order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Side {
@@ -21,7 +25,8 @@ impl Side {
 }
 
 /// Why a client never reached a backend.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumCount, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum Reason {
     Empty,
     NotTls,
@@ -37,90 +42,87 @@ pub enum Reason {
     LimitGlobal,
     LimitRoute,
     LimitClient,
+    LimitRate,
+    Loop,
 }
 
 impl Reason {
-    pub const ALL: [Self; 14] = [
-        Self::Empty,
-        Self::NotTls,
-        Self::NoSni,
-        Self::BadHello,
-        Self::HelloTooLarge,
-        Self::HelloTimeout,
-        Self::BadProxyHeader,
-        Self::NoRoute,
-        Self::NoEndpoint,
-        Self::ConnectFailed,
-        Self::Denied,
-        Self::LimitGlobal,
-        Self::LimitRoute,
-        Self::LimitClient,
-    ];
-
     pub fn label(self) -> &'static str {
-        match self {
-            Self::Empty => "empty",
-            Self::NotTls => "not_tls",
-            Self::NoSni => "no_sni",
-            Self::BadHello => "bad_hello",
-            Self::HelloTooLarge => "hello_too_large",
-            Self::HelloTimeout => "hello_timeout",
-            Self::BadProxyHeader => "bad_proxy_header",
-            Self::NoRoute => "no_route",
-            Self::NoEndpoint => "no_endpoint",
-            Self::ConnectFailed => "connect_failed",
-            Self::Denied => "denied",
-            Self::LimitGlobal => "limit_global",
-            Self::LimitRoute => "limit_route",
-            Self::LimitClient => "limit_client",
-        }
+        self.into()
     }
 
-    pub fn hint(self) -> &'static str {
-        match self {
-            Self::Empty => "the client closed without a word, as a health probe does",
-            Self::NotTls => "the client is not using TLS; turn TLS on in the client",
+    /// What is usually behind it.
+    pub fn problem(self) -> Problem {
+        let (cause, fix) = match self {
+            Self::Empty => ("the client closed without a word", "this is how a health probe looks"),
+            Self::NotTls => ("the client is not using TLS", "turn TLS on in the client"),
             Self::NoSni => {
-                "the client sent no server name; connect by name, not by address, and keep its hostname check on"
+                ("the client sent no server name", "connect by name, not by address, and keep its hostname check on")
             }
-            Self::BadHello => "the ClientHello is malformed; check what sits between the client and the gateway",
-            Self::HelloTooLarge => "the ClientHello is larger than 64 KiB",
-            Self::HelloTimeout => "no whole ClientHello came within limits.helloTimeout",
+            Self::BadHello => ("the ClientHello is malformed", "check what sits between the client and the gateway"),
+            Self::HelloTooLarge => ("the ClientHello is larger than 64 KiB", "check the client's TLS settings"),
+            Self::HelloTimeout => {
+                ("no whole ClientHello came within limits.helloTimeout", "check that the client uses TLS")
+            }
             Self::BadProxyHeader => {
-                "this peer must send a PROXY header; turn it on at the load balancer, or set proxyProtocol.optional"
+                ("this peer must send a PROXY header", "turn it on at the load balancer, or set proxyProtocol.optional")
             }
-            Self::NoRoute => "no route matches this name; `snigate explain` shows the nearest ones",
-            Self::NoEndpoint => "the route has no endpoint; check that its backend is running",
-            Self::ConnectFailed => "no endpoint of the route answered",
-            Self::Denied => "the client's address is not in the route's `allow`",
-            Self::LimitGlobal => {
-                "the gateway is at limits.maxConnections; raise it, or the descriptor or memory limit behind it"
-            }
-            Self::LimitRoute => "the route is at its maxConnections",
-            Self::LimitClient => "this client is at the route's maxConnectionsPerClient",
-        }
+            Self::NoRoute => ("no route matches this name", "`snigate explain` shows the nearest ones"),
+            Self::NoEndpoint => ("the route has no endpoint", "check that its backend is running"),
+            Self::ConnectFailed => ("no endpoint of the route answered", "check that its backend is running"),
+            Self::Denied => (
+                "the route does not let this client in",
+                "check its `allow` and `deny`, and that the load balancer preserves the client's address",
+            ),
+            Self::LimitGlobal => (
+                "the gateway is at limits.maxConnections",
+                "raise it, or the file descriptor limit or memory limit behind it",
+            ),
+            Self::LimitRoute => (
+                "the route is at its maxConnections",
+                "raise the route's maxConnections; `snigate top` shows who holds them",
+            ),
+            Self::LimitClient => (
+                "this client is at the route's maxConnectionsPerClient",
+                "raise maxConnectionsPerClient, or look for a leak in the client",
+            ),
+            Self::LimitRate => (
+                "this client connects faster than the route's maxConnectionRatePerClient",
+                "raise maxConnectionRatePerClient, or find out why the client keeps reconnecting",
+            ),
+            Self::Loop => (
+                "a ClientHello that the gateway sent on keeps coming back, so the route leads to the gateway itself",
+                "point the route at the backend, not at a load balancer or DNS name that is in front of the gateway",
+            ),
+        };
+        Problem::new(cause, fix)
     }
 
-    /// A refusal that knows more than the usual hint.
-    pub fn because(self, hint: impl Into<Cow<'static, str>>) -> Refusal {
-        Refusal { reason: self, hint: hint.into() }
+    /// A refusal that knows more about its cause. The fix is the usual one.
+    pub fn because(self, cause: impl Into<Cow<'static, str>>) -> Refusal {
+        self.with(Problem::new(cause, self.problem().fix))
+    }
+
+    pub fn with(self, problem: Problem) -> Refusal {
+        Refusal { reason: self, problem }
     }
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Refusal {
     pub reason: Reason,
-    pub hint: Cow<'static, str>,
+    pub problem: Problem,
 }
 
 impl From<Reason> for Refusal {
     fn from(reason: Reason) -> Self {
-        reason.because(reason.hint())
+        reason.with(reason.problem())
     }
 }
 
 /// How a connection that reached a backend ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumCount, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "snake_case")]
 pub enum Outcome {
     Closed,
     ClientReset,
@@ -132,33 +134,13 @@ pub enum Outcome {
     HalfCloseTimeout,
     Drained,
     ClosedByOperator,
+    /// Reset as the last resort, to keep the gateway within its memory.
+    MemoryPressure,
 }
 
 impl Outcome {
-    pub const ALL: [Self; 9] = [
-        Self::Closed,
-        Self::ClientReset,
-        Self::BackendReset,
-        Self::ClientLost,
-        Self::BackendLost,
-        Self::IdleTimeout,
-        Self::HalfCloseTimeout,
-        Self::Drained,
-        Self::ClosedByOperator,
-    ];
-
     pub fn label(self) -> &'static str {
-        match self {
-            Self::Closed => "closed",
-            Self::ClientReset => "client_reset",
-            Self::BackendReset => "backend_reset",
-            Self::ClientLost => "client_lost",
-            Self::BackendLost => "backend_lost",
-            Self::IdleTimeout => "idle_timeout",
-            Self::HalfCloseTimeout => "half_close_timeout",
-            Self::Drained => "drained",
-            Self::ClosedByOperator => "closed_by_operator",
-        }
+        self.into()
     }
 }
 
@@ -167,8 +149,18 @@ mod tests {
     use super::*;
 
     #[test]
-    fn each_variant_indexes_its_own_place_in_all() {
-        assert!(Reason::ALL.iter().enumerate().all(|(index, reason)| *reason as usize == index));
-        assert!(Outcome::ALL.iter().enumerate().all(|(index, outcome)| *outcome as usize == index));
+    fn renaming_a_variant_does_not_pass_for_harmless() {
+        let reasons = Vec::from_iter(Reason::VARIANTS.iter().map(|reason| reason.label())).join(" ");
+        assert_eq!(
+            reasons,
+            "empty not_tls no_sni bad_hello hello_too_large hello_timeout bad_proxy_header no_route no_endpoint \
+             connect_failed denied limit_global limit_route limit_client limit_rate loop"
+        );
+        let outcomes = Vec::from_iter(Outcome::VARIANTS.iter().map(|outcome| outcome.label())).join(" ");
+        assert_eq!(
+            outcomes,
+            "closed client_reset backend_reset client_lost backend_lost idle_timeout half_close_timeout drained \
+             closed_by_operator memory_pressure"
+        );
     }
 }

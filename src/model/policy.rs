@@ -124,6 +124,10 @@ fn dead_backend_timeout(text: &str) -> Parsed<Duration> {
     Ok(timeout)
 }
 
+fn everyone() -> [IpNet; 2] {
+    [Ipv4Net::default().into(), Ipv6Net::default().into()]
+}
+
 fn add_networks(list: &mut Vec<IpNet>, more: &[IpNet]) {
     list.extend_from_slice(more);
     list.sort_unstable();
@@ -144,12 +148,7 @@ impl PolicyOverrides {
             Key::Allow | Key::Deny => match list_items(text).map(parse::network).collect() {
                 Ok(networks) => self.set_networks(key, networks),
                 Err(error) => {
-                    match key {
-                        Key::Deny => {
-                            self.set_networks(key, vec![IpNet::V4(Ipv4Net::default()), IpNet::V6(Ipv6Net::default())])
-                        }
-                        _ => self.set_networks(key, Vec::new()),
-                    }
+                    self.set_networks(key, if key == Key::Deny { everyone().into() } else { Vec::new() });
                     return Err(error);
                 }
             },
@@ -259,6 +258,10 @@ impl Policy {
     pub fn allows(&self, client: IpAddr) -> bool {
         !self.denies(client)
             && self.allow.iter().all(|networks| networks.iter().any(|network| network.contains(&client)))
+    }
+
+    pub fn admits_nobody(&self) -> bool {
+        self.allow.iter().any(|networks| networks.is_empty()) || everyone().iter().all(|all| self.deny.contains(all))
     }
 
     pub fn denies(&self, client: IpAddr) -> bool {

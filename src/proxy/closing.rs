@@ -3,7 +3,7 @@
 
 use std::{sync::Arc, time::Duration};
 
-use super::{Filter, Proxy, slab::Handle, worker::Stage};
+use super::{Filter, Proxy, slab::Handle, worker::Worker};
 use crate::{model::outcome::Outcome, sys::clock::Tick};
 
 /// A connection is quiet once no byte has moved for this long.
@@ -25,7 +25,7 @@ impl Closing {
     }
 
     /// The `nth` of `count`, counted from 1. The last one ends as `over` does.
-    fn in_turn(nth: usize, count: usize, start: Tick, over: Duration, outcome: Outcome) -> Self {
+    fn nth_of(nth: usize, count: usize, start: Tick, over: Duration, outcome: Outcome) -> Self {
         let wait_for_quiet = LONGEST_WAIT_FOR_QUIET.min(over / 8);
         let from = start + (over - wait_for_quiet).mul_f64(nth as f64 / count as f64);
         Self { from, until: from + wait_for_quiet, outcome }
@@ -41,17 +41,19 @@ impl Proxy {
     pub async fn close(&self, filter: Arc<Filter>, over: Duration, outcome: Outcome) -> usize {
         let start = Tick::now();
         let mut chosen = self
-            .collect(move |worker, handle, session| filter.matches(session).then_some((worker.index, handle)))
+            .collect(move |worker, handle, session| filter.matches(session).then_some((worker.context.worker, handle)))
             .await;
         // Clients come in bunches for one broker, and should not leave that way.
         fastrand::shuffle(&mut chosen);
         let mut plans: Vec<Vec<(Handle, Closing)>> = vec![Vec::new(); self.mailboxes.len()];
         for (nth, (worker, handle)) in (1..).zip(&chosen) {
-            plans[*worker].push((*handle, Closing::in_turn(nth, chosen.len(), start, over, outcome)));
+            plans[*worker].push((*handle, Closing::nth_of(nth, chosen.len(), start, over, outcome)));
         }
         for (mailbox, plans) in self.mailboxes.iter().zip(plans) {
             for some in plans.chunks(PLANS_PER_JOB).map(<[_]>::to_vec) {
-                mailbox.ask(|worker| some.into_iter().for_each(|(handle, plan)| worker.plan_close(handle, plan))).await;
+                mailbox
+                    .ask(|worker| some.into_iter().for_each(|(handle, plan)| plan_close(worker, handle, plan)))
+                    .await;
             }
         }
         chosen.len()
@@ -65,15 +67,12 @@ impl Proxy {
     }
 }
 
-impl super::Worker {
-    fn plan_close(&mut self, handle: Handle, plan: Closing) {
-        if let Some(Stage::Relaying(session)) = self.connections.get(handle)
-            && session.closing.is_none_or(|earlier| plan.until < earlier.until)
-        {
+fn plan_close(worker: &mut Worker, handle: Handle, plan: Closing) {
+    worker.update_session(handle, |session, _| {
+        if session.closing.is_none_or(|earlier| plan.until < earlier.until) {
             session.closing = Some(plan);
-            self.connections.wake_by(handle, plan.from);
         }
-    }
+    });
 }
 
 #[cfg(test)]
@@ -81,9 +80,9 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_connection_closes_in_its_turn_when_quiet_and_a_second_later_at_most() {
+    fn a_connection_closes_in_its_time_when_quiet_and_a_second_later_at_most() {
         let at = |millis| Tick::default() + Duration::from_millis(millis);
-        let second_of_four = Closing::in_turn(2, 4, at(0), Duration::from_secs(21), Outcome::Drained);
+        let second_of_four = Closing::nth_of(2, 4, at(0), Duration::from_secs(21), Outcome::Drained);
         assert_eq!(second_of_four.due(at(0), false).0, at(10_000));
         assert_eq!(second_of_four.due(at(10_400), false).0, at(10_500));
         assert_eq!(second_of_four.due(at(10_990), false).0, at(11_000));

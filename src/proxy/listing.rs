@@ -4,12 +4,7 @@ use std::{net::SocketAddr, sync::Arc};
 
 use ipnet::IpNet;
 
-use super::{
-    Proxy,
-    session::Session,
-    slab::Handle,
-    worker::{Stage, Worker},
-};
+use super::{Proxy, slab::Handle, stage::Session, worker::Worker};
 use crate::{
     api::{report::ConnectionInfo, request::Selection},
     model::{
@@ -79,9 +74,9 @@ impl Proxy {
                 name: session.info.name.as_ref().map(|name| name.as_str().into()),
                 route: session.slot.route.label.clone(),
                 endpoint: session.endpoint.address,
-                worker: worker.index,
-                age_seconds: worker.now.since(session.info.accepted).as_secs_f64(),
-                idle_seconds: worker.now.since(session.last_progress).as_secs_f64(),
+                worker: worker.context.worker,
+                age_seconds: worker.context.now.since(session.info.accepted).as_secs_f64(),
+                idle_seconds: worker.context.now.since(session.last_progress).as_secs_f64(),
                 to_backend_bytes,
                 to_client_bytes,
             })
@@ -96,18 +91,14 @@ impl Proxy {
     ) -> Vec<T> {
         let mut all = Vec::new();
         for mailbox in &self.mailboxes {
-            let extent = mailbox.ask(|worker| worker.connections.extent()).await;
+            let extent = mailbox.ask(|worker| worker.extent()).await;
             for first in (0..extent).step_by(PLACES_PER_JOB) {
                 let pick = pick.clone();
                 let step = move |worker: &mut Worker| -> Vec<T> {
-                    let picked =
-                        worker.connections.within(first..first + PLACES_PER_JOB).filter_map(|(handle, stage)| {
-                            match stage {
-                                Stage::Relaying(session) => pick(worker, handle, session),
-                                Stage::Preread(_) | Stage::Dialing(_) => None,
-                            }
-                        });
-                    picked.collect()
+                    worker
+                        .sessions(first..first + PLACES_PER_JOB)
+                        .filter_map(|(handle, session)| pick(worker, handle, session))
+                        .collect()
                 };
                 all.extend(mailbox.ask(step).await);
             }

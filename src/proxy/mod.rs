@@ -1,21 +1,15 @@
-//! The life of a connection: accept, read the hello, look up, dial, relay.
+//! The life of a connection: accept, read the ClientHello, look up, dial, relay.
 //!
 //! Each worker is one thread with one epoll loop, and owns its connections outright. Other threads
 //! reach it only by posting jobs, which run between events, so no connection needs a lock.
 
-mod accept;
-mod batching;
 mod closing;
-mod dial;
+mod dead_backends;
 mod listeners;
 mod listing;
-mod pacing;
 mod park;
-mod pending;
-mod preread;
-mod redial;
-mod session;
 mod slab;
+mod stage;
 mod worker;
 
 use std::{
@@ -32,11 +26,13 @@ use std::{
 use tokio::sync::oneshot;
 
 pub use listeners::{ListeningSocket, Sockets};
-pub use listing::{AddressFilter, Filter};
-pub use park::{Cursor, Parked};
+pub use listing::Filter;
+pub use park::Cursor;
+pub use stage::Parked;
 
-use self::worker::Worker;
+use self::{dead_backends::Probes, stage::Context, worker::Worker};
 use crate::{
+    model::rate_limit::RateLimit,
     route::{Routing, limits::Limits},
     sys,
     telemetry::connection_log::ConnectionLog,
@@ -51,6 +47,8 @@ pub struct Proxy {
     pub log: ConnectionLog,
     mailboxes: Box<[Mailbox]>,
     pending_hellos: AtomicUsize,
+    probes: Probes,
+    shed_lines: RateLimit,
 }
 
 type Job = Box<dyn FnOnce(&mut Worker) + Send>;
@@ -99,16 +97,24 @@ impl Proxy {
             mailboxes.push(Mailbox { jobs, waker, load: AtomicUsize::new(0) });
             inboxes.push((inbox, poller));
         }
-        let proxy = Arc::new(Self { routing, limits, log, mailboxes: mailboxes.into(), pending_hellos: 0.into() });
+        let proxy = Arc::new(Self {
+            routing,
+            limits,
+            log,
+            mailboxes: mailboxes.into(),
+            pending_hellos: 0.into(),
+            probes: Probes::new(),
+            shed_lines: RateLimit::new(1, Duration::from_secs(10)),
+        });
         for (index, (inbox, poller)) in inboxes.into_iter().enumerate() {
             let proxy = proxy.clone();
-            let run = move || Worker::new(index, proxy, poller, batch_window).run(&inbox);
+            let run = move || Worker::new(Context::new(index, proxy, poller), batch_window).run(&inbox);
             thread::Builder::new().name(format!("{WORKER_THREAD_PREFIX}{index}")).spawn(run)?;
         }
         Ok(proxy)
     }
 
-    /// Makes these the listeners that the workers accept on. With none, newcomers wait in the
+    /// Makes these the listeners that the workers accept on. With none, new clients wait in the
     /// kernel's queue for as long as some process keeps the sockets open.
     pub async fn accept_on(&self, listeners: &[Arc<ListeningSocket>]) {
         self.prepare_to_accept_on(listeners).await;
@@ -135,7 +141,7 @@ impl Proxy {
     }
 
     pub async fn is_accepting(&self) -> bool {
-        self.mailboxes[0].ask(|worker| worker.acceptor.has_listeners()).await
+        self.mailboxes[0].ask(|worker| worker.has_listeners()).await
     }
 
     pub fn pending_hellos(&self) -> usize {

@@ -8,7 +8,7 @@ use slab::Slab;
 
 use crate::{model::outcome::Side, sys::clock::Tick};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Handle {
     place: u32,
     generation: u32,
@@ -90,8 +90,8 @@ impl<T> Connections<T> {
         self.deadlines.extend(deadline.map(|deadline| (deadline, handle)));
     }
 
-    /// Moves the deadline only forward in the queue. A busy connection thus leaves its timer
-    /// alone, and sets the next one when it is woken too early.
+    /// Only ever makes the deadline earlier. A busy connection thus leaves its timer alone, and
+    /// sets the next one when it is woken too early.
     pub fn wake_by(&mut self, handle: Handle, deadline: Tick) {
         if self.entry(handle).is_some_and(|entry| entry.deadline.is_none_or(|current| deadline < current)) {
             self.set_deadline(handle, Some(deadline));
@@ -111,6 +111,10 @@ impl<T> Connections<T> {
     /// One past the last place that may be in use.
     pub fn extent(&self) -> usize {
         self.entries.capacity()
+    }
+
+    pub fn handle_at(&self, place: usize) -> Option<Handle> {
+        self.within(place..place + 1).next().map(|(handle, _)| handle)
     }
 
     /// The connections in some places, so that a long walk can be done in short steps.

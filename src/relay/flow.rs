@@ -6,24 +6,42 @@
 use bytes::{Buf, Bytes};
 use rustix::io::Errno;
 
-use super::{RelayBuffers, Stream, pipes::PooledPipe};
-use crate::sys::{clock::Tick, socket};
+use super::{
+    RelayBuffers, Stream,
+    pipes::{PipePool, PooledPipe},
+};
+use crate::{
+    sys::{clock::Tick, socket},
+    telemetry::logging::warn_once,
+};
 
 pub const SCRATCH_BYTES: usize = 64 << 10;
 /// A flow goes back to copying after a burst smaller than this.
 const SMALL_BURST: u32 = 8 << 10;
 /// How much one flow may read before the worker's other connections get their turn.
 const TURN_BYTES: usize = 256 << 10;
+/// A smaller write is left to share a kernel buffer with others, since each buffer has an overhead of about this size.
+const WORTH_A_BUFFER: usize = 1 << 10;
 
-#[derive(Debug, Default)]
+#[derive(Debug)]
 pub struct Flow {
     held: Held,
-    /// While splicing, the bytes since the source last ran dry.
-    burst: Option<u32>,
+    mode: Mode,
+    /// The most that one read takes, and so the most that the flow ever holds.
+    pub largest_read: u32,
     /// Nothing more will be read or written.
     pub finished: bool,
     /// Bytes written to the other side.
     pub delivered: u64,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Mode {
+    Copy,
+    /// With the bytes that have come since the source last ran dry.
+    Splice {
+        burst: u32,
+    },
 }
 
 #[derive(Debug, Default)]
@@ -47,14 +65,22 @@ pub enum Stop {
 impl Flow {
     pub fn holding(bytes: Bytes, delivered: u64, finished: bool) -> Self {
         let held = if bytes.is_empty() { Held::Nothing } else { Held::Copied(bytes) };
-        Self { held, burst: None, finished, delivered }
+        Self { held, mode: Mode::Copy, largest_read: u32::MAX, finished, delivered }
     }
 
     pub fn holds_bytes(&self) -> bool {
         !matches!(self.held, Held::Nothing)
     }
 
-    pub fn has_work(&self, from: &Stream, to: &Stream) -> bool {
+    pub fn held_bytes(&self) -> usize {
+        match &self.held {
+            Held::Nothing => 0,
+            Held::Copied(bytes) => bytes.len(),
+            Held::Spliced(pooled) => pooled.pipe.len(),
+        }
+    }
+
+    fn has_work(&self, from: &Stream, to: &Stream) -> bool {
         !self.finished && if self.holds_bytes() { to.writable } else { from.readable }
     }
 
@@ -72,6 +98,18 @@ impl Flow {
         }
     }
 
+    /// Moves what waits in a pipe into memory, so that the pipe can serve a reader that keeps up.
+    pub fn give_up_pipe(&mut self, pipes: &mut PipePool) -> Result<(), Errno> {
+        match std::mem::take(&mut self.held) {
+            Held::Spliced(mut pooled) => {
+                self.held = Held::Copied(pooled.pipe.read_out()?.into());
+                pipes.give_back(pooled);
+            }
+            other => self.held = other,
+        }
+        Ok(())
+    }
+
     /// While the relay `is_sound`, neither side has failed, so a hang-up is an orderly end.
     pub fn pump(
         &mut self,
@@ -87,8 +125,12 @@ impl Flow {
                 self.flush(to, buffers)
             } else if read >= TURN_BYTES {
                 Err(Stop::TurnOver)
-            } else if let Some(pipe) = self.burst.filter(|_| !from.urgent).and_then(|_| buffers.pipes.take(now)) {
-                self.splice_in(from, pipe, buffers)
+            } else if let Mode::Splice { burst } = self.mode
+                && !from.urgent
+                && !self.is_tight()
+                && let Some(pipe) = buffers.pipes.take(now)
+            {
+                self.splice_in(from, pipe, burst, buffers)
             } else {
                 self.copy(from, to, is_sound, &mut buffers.scratch)
             };
@@ -97,53 +139,79 @@ impl Flow {
                 Err(stop) => return stop,
             }
         }
+        // Nobody waits for a reader with the last pipe in hand.
+        if self.holds_bytes()
+            && buffers.pipes.is_exhausted(now)
+            && let Err(error) = self.give_up_pipe(&mut buffers.pipes)
+        {
+            return Stop::WriteFailed(error);
+        }
         Stop::Blocked
     }
 
+    fn is_tight(&self) -> bool {
+        (self.largest_read as usize) < SCRATCH_BYTES
+    }
+
     fn copy(&mut self, from: &mut Stream, to: &mut Stream, is_sound: bool, scratch: &mut [u8]) -> Result<usize, Stop> {
+        let scratch = &mut scratch[..SCRATCH_BYTES.min(self.largest_read as usize)];
         let count = match from.receive(scratch) {
             Ok(0) => return Err(Stop::EndOfStream),
             Ok(count) => count,
             Err(Errno::AGAIN) => return Ok(0),
             Err(error) => return Err(Stop::ReadFailed(error)),
         };
-        self.burst = (count == scratch.len()).then_some(count as u32);
+        // A read that fills the whole buffer is the start of something large.
+        self.mode = if count == SCRATCH_BYTES { Mode::Splice { burst: count as u32 } } else { Mode::Copy };
         // The end had come before this short read, so it needs no read of its own, and can share a segment with these bytes.
         let is_last = is_sound && from.hung_up && !from.urgent && count < scratch.len();
-        let result =
-            if is_last { socket::send_last(&*to, &scratch[..count]) } else { socket::send(&*to, &scratch[..count]) };
+        let bytes = &scratch[..count];
+        let result = if is_last { socket::send_last(&*to, bytes) } else { self.send(to, bytes) };
         let sent = self.count_written(result, to)?;
         if sent < count {
-            self.held = Held::Copied(Bytes::copy_from_slice(&scratch[sent..count]));
+            self.held = Held::Copied(Bytes::copy_from_slice(&bytes[sent..]));
         } else if is_last {
             return Err(Stop::EndOfStream);
         }
         Ok(count)
     }
 
+    fn send(&self, to: &Stream, bytes: &[u8]) -> Result<usize, Errno> {
+        if self.is_tight() && bytes.len() >= WORTH_A_BUFFER {
+            socket::send_apart(to, bytes)
+        } else {
+            socket::send(to, bytes)
+        }
+    }
+
     fn splice_in(
         &mut self,
         from: &mut Stream,
         mut pooled: PooledPipe,
+        burst: u32,
         buffers: &mut RelayBuffers,
     ) -> Result<usize, Stop> {
-        match pooled.pipe.fill_from(&*from) {
+        self.mode = match pooled.pipe.fill_from(&*from, self.largest_read as usize) {
             Ok(count @ 1..) => {
-                self.burst = self.burst.map(|burst| burst.saturating_add(count as u32));
+                self.mode = Mode::Splice { burst: burst.saturating_add(count as u32) };
                 self.held = Held::Spliced(pooled);
                 return Ok(count);
             }
             // An urgent byte can look like the end of the stream, so a plain read must confirm it.
-            Ok(0) => self.burst = None,
-            Err(Errno::AGAIN) if from.hung_up => self.burst = None,
+            Ok(0) => Mode::Copy,
+            Err(Errno::AGAIN) if from.hung_up => Mode::Copy,
             Err(Errno::AGAIN) => {
                 from.readable = false;
-                self.burst = self.burst.filter(|burst| !(1..SMALL_BURST).contains(burst)).map(|_| 0);
+                // The burst is over. A small one shows that the bulk transfer is over too; an empty one shows nothing.
+                if (1..SMALL_BURST).contains(&burst) { Mode::Copy } else { Mode::Splice { burst: 0 } }
             }
             // A sandbox without splice, or no memory for it: copying still works.
-            Err(Errno::NOSYS | Errno::INVAL | Errno::PERM | Errno::NOMEM) => self.burst = None,
+            Err(error @ (Errno::NOSYS | Errno::INVAL | Errno::PERM | Errno::NOMEM)) => {
+                warn_once!(%error, "splice(2) fails, so bulk bytes are copied at more CPU");
+                Mode::Copy
+            }
             Err(error) => return Err(Stop::ReadFailed(error)),
-        }
+        };
         buffers.pipes.give_back(pooled);
         Ok(0)
     }
@@ -152,7 +220,7 @@ impl Flow {
         match std::mem::take(&mut self.held) {
             Held::Nothing => {}
             Held::Copied(mut bytes) => {
-                bytes.advance(self.count_written(socket::send(&*to, &bytes), to)?);
+                bytes.advance(self.count_written(self.send(to, &bytes), to)?);
                 if !bytes.is_empty() {
                     self.held = Held::Copied(bytes);
                 }

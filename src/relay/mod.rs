@@ -20,8 +20,8 @@ use self::flow::{Flow, SCRATCH_BYTES, Stop};
 use crate::{
     api::take_over::{Failure, FailureKind, RelayState},
     model::outcome::{Outcome, Side},
-    sys::{self, clock::Tick},
-    telemetry::metrics,
+    sys::{self, clock::Tick, poll::EventFlags},
+    telemetry::{logging::warn_once, metrics},
 };
 
 /// What one worker lends to each of its relays in turn.
@@ -64,11 +64,62 @@ pub enum Progress {
 impl Relay {
     /// `unsent` is what is left of the client's first bytes after `sent` of them went out.
     pub fn new(client: Stream, backend: Stream, sent: u64, unsent: Bytes) -> Self {
-        Self { streams: [client, backend], flows: [Flow::holding(unsent, sent, false), Flow::default()], failure: None }
+        Self {
+            streams: [client, backend],
+            flows: [Flow::holding(unsent, sent, false), Flow::holding(Bytes::new(), 0, false)],
+            failure: None,
+        }
     }
 
-    pub fn stream(&mut self, side: Side) -> &mut Stream {
-        &mut self.streams[side as usize]
+    pub fn stream(&self, side: Side) -> &Stream {
+        &self.streams[side as usize]
+    }
+
+    pub fn note(&mut self, side: Side, flags: EventFlags) {
+        self.streams[side as usize].note(flags);
+    }
+
+    /// Has the next advance try both sockets, for events that may not have been fetched yet.
+    pub fn look_again(&mut self) {
+        self.streams.iter_mut().for_each(|stream| stream.note(EventFlags::IN | EventFlags::OUT));
+    }
+
+    /// Read from this side, and not yet taken by the other.
+    pub fn held_from(&self, side: Side) -> usize {
+        self.flows[side as usize].held_bytes()
+    }
+
+    pub fn has_passed_all_from(&self, side: Side) -> bool {
+        self.flows[side as usize].finished
+    }
+
+    pub fn limit_reads_from(&mut self, side: Side, bytes: u32) {
+        self.flows[side as usize].largest_read = bytes;
+    }
+
+    pub fn give_up_pipe(&mut self, from: Side, buffers: &mut RelayBuffers) {
+        if let Err(error) = self.flows[from as usize].give_up_pipe(&mut buffers.pipes) {
+            self.fail(from.other(), error);
+        }
+    }
+
+    /// Takes a side for lost, as the kernel would much later. What it had sent is still delivered.
+    pub fn give_up_on(&mut self, side: Side) {
+        // From here on a read finds the end of the stream, and not that nothing has come yet.
+        _ = rustix::net::shutdown(self.stream(side), Shutdown::Read);
+        self.fail(side, Errno::TIMEDOUT);
+    }
+
+    /// Sends both peers their end of the stream now, while the sockets stay open.
+    pub fn shut_down(&self) {
+        for stream in &self.streams {
+            _ = rustix::net::shutdown(stream, Shutdown::Write);
+        }
+    }
+
+    /// Makes the coming close a reset on both sides, which drops all that is queued.
+    pub fn cut_off(&self) {
+        self.streams.iter().for_each(Stream::cut_off);
     }
 
     /// By the side that sent them.
@@ -87,7 +138,9 @@ impl Relay {
     /// While a side has failed, the bytes that the other has yet to acknowledge. No event tells
     /// when they are gone, so the caller must advance the relay on a timer.
     pub fn unacknowledged_tail(&self) -> Option<usize> {
-        self.failure.map(|failure| sys::unsent_bytes(&self.streams[failure.side.other() as usize]))
+        let other = self.stream(self.failure?.side.other());
+        // The kernel goes on counting bytes that a reset has thrown away.
+        Some(if other.has_failed { 0 } else { sys::unsent_bytes(other) })
     }
 
     /// Bytes that have been written, and that the peers have yet to take from the kernel.
@@ -103,7 +156,7 @@ impl Relay {
         let failed_before = self.failure;
         let mut progress = Progress::Blocked;
         for side in Side::BOTH {
-            if let Err(error) = self.stream(side).take_error() {
+            if let Err(error) = self.streams[side as usize].take_error() {
                 self.fail(side, error);
             }
         }
@@ -134,7 +187,7 @@ impl Relay {
     /// Returns `outcome`, unless a side has failed.
     pub fn prepare_to_close(&self, outcome: Outcome) -> Outcome {
         if self.failure.is_some() || self.holds_bytes() {
-            self.streams.iter().for_each(Stream::cut_off);
+            self.cut_off();
         }
         self.failure.map_or(outcome, |Failure { side, kind }| match (side, kind == FailureKind::Lost) {
             (Side::Client, false) => Outcome::ClientReset,
@@ -166,8 +219,8 @@ impl Relay {
         };
         self.failure.get_or_insert(Failure { side, kind });
         self.flows[side.other() as usize].abandon();
-        let stream = self.stream(side);
-        (stream.readable, stream.hung_up) = (true, true);
+        let stream = &mut self.streams[side as usize];
+        (stream.readable, stream.hung_up, stream.has_failed) = (true, true, true);
     }
 
     /// Takes the relay apart without a word to either peer.
@@ -175,7 +228,8 @@ impl Relay {
         let finished = self.flows.each_ref().map(|flow| flow.finished);
         let mut state = RelayState { delivered: self.delivered(), finished, failure: self.failure };
         let held = self.flows.map(|flow| {
-            flow.into_held_bytes().unwrap_or_else(|_| {
+            flow.into_held_bytes().unwrap_or_else(|error| {
+                warn_once!(%error, "cannot empty a pipe for the take-over, so its connection is reset");
                 // With bytes missing, nothing more may pass.
                 state.finished = [true; 2];
                 state.failure = Some(Failure { side: Side::Backend, kind: FailureKind::Lost });

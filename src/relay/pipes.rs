@@ -2,7 +2,10 @@
 
 use std::{rc::Rc, time::Duration};
 
-use crate::sys::{clock::Tick, pipe::Pipe};
+use crate::{
+    sys::{clock::Tick, pipe::Pipe},
+    telemetry::logging::warn_once,
+};
 
 const CLOSE_UNUSED_AFTER: Duration = Duration::from_secs(1);
 const RETRY_AFTER: Duration = Duration::from_secs(1);
@@ -37,13 +40,24 @@ impl PipePool {
     /// `None` when there is no pipe to be had: the caller then copies.
     pub fn take(&mut self, now: Tick) -> Option<PooledPipe> {
         self.last_used = now;
+        if self.is_exhausted(now) {
+            return None;
+        }
         self.idle.pop().or_else(|| {
-            if Rc::strong_count(&self.tickets) > self.limit || now < self.refused_until {
-                return None;
+            match Pipe::new() {
+                Ok(pipe) => Some(PooledPipe { pipe, _ticket: self.tickets.clone() }),
+                Err(error) => {
+                    warn_once!(%error, "cannot get a pipe, so bulk bytes are copied at more CPU; see fs.pipe-user-pages-soft");
+                    self.refused_until = now + RETRY_AFTER;
+                    None
+                }
             }
-            let pipe = Pipe::new().inspect_err(|_| self.refused_until = now + RETRY_AFTER).ok()?;
-            Some(PooledPipe { pipe, _ticket: self.tickets.clone() })
         })
+    }
+
+    /// Whether every pipe that there can be is lent out.
+    pub fn is_exhausted(&self, now: Tick) -> bool {
+        self.idle.is_empty() && (Rc::strong_count(&self.tickets) > self.limit || now < self.refused_until)
     }
 
     pub fn give_back(&mut self, pooled: PooledPipe) {
@@ -75,7 +89,7 @@ mod tests {
         sender.write_all(b"secret").unwrap();
         let mut pool = PipePool::new(1);
         let mut first = pool.take(Tick::default()).unwrap();
-        assert_eq!(first.pipe.fill_from(&receiver), Ok(6));
+        assert_eq!(first.pipe.fill_from(&receiver, 99), Ok(6));
         assert!(pool.take(Tick::default()).is_none());
         pool.give_back(first);
         assert!(pool.take(Tick::default()).unwrap().pipe.is_empty());

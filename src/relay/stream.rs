@@ -20,6 +20,8 @@ pub struct Stream {
     pub hung_up: bool,
     /// The peer has sent TCP urgent data, at which a read stops short and a splice stalls.
     pub urgent: bool,
+    /// Nothing more can be sent to the peer.
+    pub has_failed: bool,
     error_reported: bool,
 }
 
@@ -33,6 +35,7 @@ impl Stream {
             writable: true,
             hung_up: false,
             urgent: false,
+            has_failed: false,
             error_reported: false,
         }
     }

@@ -7,7 +7,7 @@ use std::{
 use socket2::SockRef;
 
 use super::*;
-use crate::sys::poll::{EventFlags, is_readable};
+use crate::sys::poll::is_readable;
 
 /// A relay whose client has sent more than its backend has read, with the two peers.
 fn backed_up(buffers: &mut RelayBuffers) -> (Relay, TcpStream, TcpStream) {
@@ -21,7 +21,7 @@ fn backed_up(buffers: &mut RelayBuffers) -> (Relay, TcpStream, TcpStream) {
     client.set_nonblocking(true).unwrap();
     while !relay.holds_bytes() {
         while client.write(&[7; 1 << 16]).is_ok() {}
-        relay.stream(Side::Client).note(EventFlags::IN);
+        relay.note(Side::Client, EventFlags::IN);
         relay.advance(buffers, Tick::default());
     }
     client.set_nonblocking(false).unwrap();
@@ -30,14 +30,14 @@ fn backed_up(buffers: &mut RelayBuffers) -> (Relay, TcpStream, TcpStream) {
 
 #[test]
 fn a_reset_whose_error_a_splice_has_swallowed_still_passes_as_a_reset() {
-    let mut buffers = RelayBuffers::new(1);
+    let mut buffers = RelayBuffers::new(2);
     let (mut relay, mut client, backend) = backed_up(&mut buffers);
     SockRef::from(&backend).set_linger(Some(Duration::ZERO)).unwrap();
     drop(backend);
-    assert!(is_readable(&*relay.stream(Side::Backend), Duration::from_secs(60)));
-    assert_eq!(sys::socket::take_error(&*relay.stream(Side::Backend)), Err(Errno::CONNRESET));
+    assert!(is_readable(relay.stream(Side::Backend), Duration::from_secs(60)));
+    assert_eq!(sys::socket::take_error(relay.stream(Side::Backend)), Err(Errno::CONNRESET));
 
-    relay.stream(Side::Backend).note(EventFlags::OUT);
+    relay.note(Side::Backend, EventFlags::OUT);
     while relay.advance(&mut buffers, Tick::default()) == Progress::TurnOver {}
     drop(relay);
     assert_eq!(client.read(&mut [0]).map_err(|error| error.kind()), Err(ErrorKind::ConnectionReset));

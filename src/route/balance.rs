@@ -12,6 +12,7 @@ use crate::{
     model::{
         outcome::{Reason, Refusal},
         policy::{Balance, Policy, ZoneRule},
+        problem::Problem,
         request::Backend,
     },
     sys::{self, clock::Tick},
@@ -25,6 +26,19 @@ pub struct Candidate {
     pub health: Arc<EndpointHealth>,
     /// Only where both zones are known.
     pub cross_zone: bool,
+}
+
+/// Best first, and never empty.
+pub type Candidates = SmallVec<[Candidate; 2]>;
+
+/// Each backend that [`pick_backend`] may give this client, or any client.
+pub fn possible_backends(route: &Route, client: Option<IpAddr>) -> Vec<&[Backend]> {
+    if let (Balance::SourceIp, Some(client)) = (route.policy.balance, client) {
+        return vec![pick_backend(route, client)];
+    }
+    let weighted = route.request.backends.iter().filter(|backend| backend.weight > 0);
+    let backends: Vec<_> = weighted.map(std::slice::from_ref).collect();
+    if backends.is_empty() { vec![&[]] } else { backends }
 }
 
 /// One backend, by weight; none if the route has none with a weight.
@@ -46,16 +60,15 @@ pub fn pick_backend(route: &Route, client: IpAddr) -> &[Backend] {
 }
 
 impl Routing {
-    /// The endpoints to try, best first. Never empty.
-    pub fn candidates(
+    pub(super) fn candidates(
         &self,
         resolved: &Resolved,
         policy: &Policy,
         client: IpAddr,
         now: Tick,
-    ) -> Result<SmallVec<[Candidate; 2]>, Refusal> {
+    ) -> Result<Candidates, Refusal> {
         if let Some(problem) = resolved.problem.as_ref().filter(|_| resolved.endpoints.is_empty()) {
-            return Err(Reason::NoEndpoint.because(problem.to_string()));
+            return Err(Reason::NoEndpoint.with(problem.problem()));
         }
         let own_zone = self.zone.load();
         let is_local =
@@ -82,14 +95,16 @@ impl Routing {
             ranked.push((rank, Candidate { address, health, cross_zone: local == Some(false) }));
         }
         if ranked.is_empty() {
-            return Err(Reason::NoEndpoint.because(match (looped, own_zone.as_ref()) {
-                (Some(address), _) => {
-                    format!("{address} is the gateway's own listener, which would loop; correct the target")
-                }
-                (None, Some(zone)) => {
-                    format!("`zone: require` finds no ready endpoint in zone {zone}; start one, or use `prefer`")
-                }
-                (None, None) => "`zone: require` needs the gateway's own zone; set --zone or NODE_NAME".into(),
+            return Err(Reason::NoEndpoint.with(match (looped, own_zone.as_ref()) {
+                (Some(address), _) => Problem::new(
+                    format!("{address} is the gateway's own listener, which would loop"),
+                    "correct the target",
+                ),
+                (None, Some(zone)) => Problem::new(
+                    format!("`zone: require` finds no ready endpoint in zone {zone}"),
+                    "start one, or use `prefer`",
+                ),
+                (None, None) => Problem::new("`zone: require` needs the gateway's own zone", "set --zone or NODE_NAME"),
             }));
         }
         ranked.sort_unstable_by_key(|(rank, _)| *rank);

@@ -1,25 +1,25 @@
-//! What a failed dial means.
+//! Why an endpoint did not serve a client, and what to do about it.
 
 use rustix::io::Errno;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+use crate::model::{
+    outcome::{Reason, Refusal},
+    problem::Problem,
+};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DialError {
-    #[error("the connection was refused; check that the backend is up and listens on this port")]
     Refused,
-    #[error(
-        "no answer within connectTimeout; a NetworkPolicy (Strimzi's networkPolicyPeers) or a firewall \
-         may be dropping the gateway's packets"
-    )]
     TimedOut,
-    #[error(
-        "the gateway has no local port left for this endpoint (or no address of its family); \
-         widen net.ipv4.ip_local_port_range, or run more gateways"
-    )]
-    NoLocalPort,
-    #[error("the gateway has run out of descriptors or memory ({0}); raise its limits")]
-    Exhausted(Errno),
-    #[error("{0}; check the network between the gateway and the backend")]
     Network(Errno),
+    /// It accepted the connection, and ended it before its first byte.
+    ClosedEarly,
+    /// It accepted the connection, and said nothing.
+    Silent,
+    /// Its established connections and a new one all go unanswered.
+    Vanished,
+    NoLocalPort,
+    Exhausted(Errno),
 }
 
 impl From<Errno> for DialError {
@@ -36,9 +36,43 @@ impl From<Errno> for DialError {
 
 impl DialError {
     pub fn is_the_endpoints_fault(self) -> bool {
+        !matches!(self, Self::NoLocalPort | Self::Exhausted(_))
+    }
+
+    pub fn problem(self) -> Problem {
+        let check_the_network = "check the network between the gateway and the backend";
         match self {
-            Self::Refused | Self::TimedOut | Self::Network(_) => true,
-            Self::NoLocalPort | Self::Exhausted(_) => false,
+            Self::Refused => {
+                Problem::new("the connection was refused", "check that the backend is up and listens on this port")
+            }
+            Self::TimedOut => Problem::new(
+                "no answer within connectTimeout",
+                "look for a NetworkPolicy (Strimzi's networkPolicyPeers) or a firewall that drops the gateway's packets",
+            ),
+            Self::Network(error) => Problem::new(error.to_string(), check_the_network),
+            Self::ClosedEarly => Problem::new(
+                "it accepted the connection and closed it without a byte",
+                "check the backend's log and its connection limits; for TLS clients, turn TLS on at the backend or route to its TLS port",
+            ),
+            Self::Silent => Problem::new(
+                "it accepted the connection and sent nothing",
+                "check whether the backend hangs or is overloaded; if it is not using TLS, turn TLS on or route to its TLS port",
+            ),
+            Self::Vanished => Problem::new(
+                "it has answered no packet for deadBackendTimeout, so its clients are reset",
+                "check the backend's host, and the network between it and the gateway",
+            ),
+            Self::NoLocalPort => Problem::new(
+                "the gateway has no local port left for this endpoint (or no address of its family)",
+                "widen net.ipv4.ip_local_port_range, or run more gateways",
+            ),
+            Self::Exhausted(error) => exhausted(error).problem,
         }
     }
+}
+
+/// For a new connection that finds no file descriptor or kernel memory left.
+pub fn exhausted(error: Errno) -> Refusal {
+    let cause = format!("the gateway has run out of descriptors or memory ({error})");
+    Reason::LimitGlobal.with(Problem::new(cause, "raise its limits"))
 }

@@ -1,15 +1,17 @@
-//! What a name maps to: the table, the endpoints behind its targets, and each route's stats.
+//! What a name maps to: the table, the endpoints behind its targets, and who may connect.
 //!
 //! A lookup sees one whole table, old or new, and never waits for the control side. Endpoints
 //! change in place, without a new table. Nothing here closes a connection.
 
 mod balance;
+mod decision;
 pub mod dial_error;
 pub mod dns;
 pub mod endpoints;
 mod health;
 pub mod limits;
 mod listing;
+mod no_endpoint;
 mod resolve;
 mod stats;
 mod table;
@@ -18,9 +20,11 @@ use std::net::SocketAddr;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 
-pub use balance::{Candidate, pick_backend};
+pub use balance::{Candidate, Candidates, pick_backend, possible_backends};
+pub use decision::{Admitted, Decision, NewConnection, Verdicts};
 pub use health::{EndpointHealth, EndpointUse, HealthMap};
 pub use listing::Served;
+pub use no_endpoint::NoEndpoint;
 pub use resolve::{Resolved, ResolvedEndpoint};
 pub use stats::{RouteStats, Stats};
 pub use table::{Match, Route, Table};

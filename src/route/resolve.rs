@@ -5,14 +5,13 @@ use std::{borrow::Cow, net::SocketAddr, sync::Arc};
 use smallvec::SmallVec;
 
 use super::{
-    Match, Routing,
+    Match, NoEndpoint, Routing,
     dns::DnsQuery,
     endpoints::{Condition, Endpoint},
 };
 use crate::{
     model::{
         host::{HostName, HostPattern, Template},
-        problem::Problem,
         request::{Backend, ZonedTarget},
         target::{ServicePort, ServiceTarget, Target, numbered_address},
         text::joined,
@@ -37,36 +36,6 @@ pub struct Resolved {
     pub problem: Option<NoEndpoint>,
     /// Whether a cluster or Consul vouches for the very name that a pattern matched.
     pub name_is_known: bool,
-}
-
-#[derive(Clone, Debug, PartialEq, thiserror::Error)]
-pub enum NoEndpoint {
-    #[error("the name is reserved for a Kafka listener, and no broker or bootstrap Service is served under it now")]
-    Reserved,
-    #[error("the route's backend is missing or not permitted; see the status and Events of its object")]
-    InvalidBackend,
-    #[error("every backend of the route has weight 0; give one a weight")]
-    NoWeight,
-    #[error("what the name matched does not make a valid target; check the name, or give it a route of its own")]
-    DoesNotFit,
-    #[error("Service {0} does not exist; create it, or correct the target")]
-    NoService(String),
-    #[error("Service {service} has no TCP port {port}; use one of [{available}], or add it to the Service")]
-    NoPort { service: String, port: ServicePort, available: String },
-    #[error("Service {0} has no endpoints; check its selector, and that its pods are running")]
-    NoEndpoints(String),
-    #[error("Service {service} has no endpoint with the hostname {hostname}; check that this pod is running")]
-    NoHostname { service: String, hostname: String },
-    #[error("{0}")]
-    AddressReused(Problem),
-    #[error("Service {0} is an ExternalName, which only a route from the config file or a flag may use")]
-    ExternalName(String),
-    #[error("Consul has no passing instance of {0}; check its registration and its health checks")]
-    NonePassing(String),
-    #[error("{name}: {why}; check the name, and the gateway's DNS")]
-    Dns { name: String, why: Arc<str> },
-    #[error("{0} has no answer from DNS yet; the server is slow, or clients are asking for too many unknown names")]
-    Unanswered(String),
 }
 
 impl Resolved {

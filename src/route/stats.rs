@@ -1,17 +1,14 @@
 //! Each route's counters. They are kept by label, so they live on across tables.
 
-use std::{
-    net::IpAddr,
-    sync::{
-        Arc,
-        atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
-    },
+use std::sync::{
+    Arc,
+    atomic::{AtomicU32, AtomicU64, Ordering::Relaxed},
 };
 
-use foldhash::HashMap;
 use parking_lot::Mutex;
+use strum::{EnumCount, VariantArray};
 
-use super::SharedMap;
+use super::{SharedMap, limits::Clients};
 use crate::model::outcome::{Outcome, Reason};
 
 #[derive(Debug, Default)]
@@ -29,10 +26,11 @@ pub struct RouteStats {
     /// By the side that sent them.
     pub bytes: [AtomicU64; 2],
     pub cross_zone_bytes: AtomicU64,
-    pub ended: [AtomicU64; Outcome::ALL.len()],
-    pub refused: [AtomicU64; Reason::ALL.len()],
-    /// Counted even without a cap, since a reload may bring one. Only workers take this lock.
-    pub clients: Mutex<HashMap<IpAddr, u32>>,
+    pub ended: [AtomicU64; Outcome::COUNT],
+    pub refused: [AtomicU64; Reason::COUNT],
+    /// Times that an endpoint did not serve a client, whether or not the next one did.
+    pub dial_failures: AtomicU64,
+    pub(super) clients: Mutex<Clients>,
 }
 
 impl Stats {
@@ -61,6 +59,12 @@ impl Stats {
 impl RouteStats {
     pub fn count_refusal(&self, reason: Reason) {
         self.refused[reason as usize].fetch_add(1, Relaxed);
+    }
+
+    /// Without the health probes, which connect and say nothing.
+    pub fn refused_clients(&self) -> u64 {
+        let reasons = Reason::VARIANTS.iter().filter(|reason| **reason != Reason::Empty);
+        reasons.map(|reason| self.refused[*reason as usize].load(Relaxed)).sum()
     }
 
     pub fn count_end(&self, outcome: Outcome) {

@@ -97,8 +97,13 @@ impl Table {
         let on_port = |port| self.lookup(port, Some(name)).filter(|found| std::ptr::eq(found.route, route));
         match route.request.port {
             Some(port) => on_port(port),
-            None => self.ordinary_port.into_iter().chain(self.on_one_port.keys().copied()).find_map(on_port),
+            None => self.distinct_ports().find_map(on_port),
         }
+    }
+
+    /// One public port for each set of routes that there is.
+    pub fn distinct_ports(&self) -> impl Iterator<Item = u16> {
+        self.ordinary_port.into_iter().chain(self.on_one_port.keys().copied())
     }
 
     /// Why a route that matches `name` does not serve it, if `claims` is the reason.

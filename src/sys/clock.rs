@@ -14,6 +14,8 @@ use std::{
 pub struct Tick(i64);
 
 impl Tick {
+    pub const MIN: Self = Self(i64::MIN);
+
     pub fn now() -> Self {
         static START: LazyLock<Instant> = LazyLock::new(Instant::now);
         Self::default() + START.elapsed()

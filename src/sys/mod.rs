@@ -10,5 +10,6 @@ pub mod process;
 mod raw;
 pub mod socket;
 pub mod systemd;
+pub mod tcp;
 
 pub use raw::{release_free_memory, request_time_slice, unsent_bytes};

@@ -30,14 +30,18 @@ impl Pipe {
         Ok(Self { outlet, inlet, held: 0 })
     }
 
+    pub fn len(&self) -> usize {
+        self.held
+    }
+
     pub fn is_empty(&self) -> bool {
         self.held == 0
     }
 
     /// Only for an empty pipe: otherwise `EAGAIN` could mean that the pipe is full.
-    pub fn fill_from(&mut self, socket: impl AsFd) -> Result<usize> {
+    pub fn fill_from(&mut self, socket: impl AsFd, at_most: usize) -> Result<usize> {
         debug_assert!(self.is_empty());
-        self.held = splice(socket, None, &self.inlet, None, LARGEST, SpliceFlags::NONBLOCK)?;
+        self.held = splice(socket, None, &self.inlet, None, at_most.min(LARGEST), SpliceFlags::NONBLOCK)?;
         Ok(self.held)
     }
 

@@ -18,6 +18,9 @@ use rustix::{
 
 pub use rustix::event::epoll::{Event, EventFlags};
 
+const STREAM_EVENTS: EventFlags =
+    EventFlags::IN.union(EventFlags::OUT).union(EventFlags::RDHUP).union(EventFlags::PRI).union(EventFlags::ET);
+
 #[derive(Debug)]
 pub struct Poller(OwnedFd);
 
@@ -28,7 +31,12 @@ impl Poller {
 
     /// Reports every change on a connection, once each, so it is never registered again.
     pub fn watch_stream(&self, socket: impl AsFd, token: u64) -> Result<(), Errno> {
-        self.add(socket, token, EventFlags::IN | EventFlags::OUT | EventFlags::RDHUP | EventFlags::PRI | EventFlags::ET)
+        self.add(socket, token, STREAM_EVENTS)
+    }
+
+    /// Has the present state of a watched connection reported afresh.
+    pub fn report_again(&self, socket: impl AsFd, token: u64) -> Result<(), Errno> {
+        epoll::modify(&self.0, socket, EventData::new_u64(token), STREAM_EVENTS)
     }
 
     /// Reports a listener for as long as clients wait on it, waking only one of the workers.
@@ -47,12 +55,15 @@ impl Poller {
     }
 
     /// Replaces `events` with up to its capacity of new ones. A signal leaves it empty.
-    pub fn wait(&self, events: &mut Vec<Event>, timeout: Option<Duration>) {
+    pub fn wait(&self, events: &mut Vec<Event>, timeout: Option<Duration>) -> Result<(), Errno> {
         // Whole milliseconds keep to epoll_wait, which older kernels and seccomp profiles know.
         let millis = timeout.map(|timeout| timeout.as_micros().div_ceil(1000).min(3_600_000) as i64);
         let timeout = millis.map(|millis| Timespec { tv_sec: millis / 1000, tv_nsec: millis % 1000 * 1_000_000 });
         events.clear();
-        _ = epoll::wait(&self.0, spare_capacity(events), timeout.as_ref());
+        match epoll::wait(&self.0, spare_capacity(events), timeout.as_ref()) {
+            Ok(_) | Err(Errno::INTR) => Ok(()),
+            Err(error) => Err(error),
+        }
     }
 
     fn add(&self, source: impl AsFd, token: u64, flags: EventFlags) -> Result<(), Errno> {

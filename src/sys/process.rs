@@ -31,6 +31,11 @@ pub fn memory_limit() -> Option<u64> {
     memory_limit_under(Path::new("/sys/fs/cgroup"), &fs::read_to_string("/proc/self/cgroup").ok()?)
 }
 
+pub fn physical_memory() -> u64 {
+    let info = rustix::system::sysinfo();
+    info.totalram * u64::from(info.mem_unit)
+}
+
 fn memory_limit_under(mount: &Path, membership: &str) -> Option<u64> {
     // Version 1 writes "no limit" as a number near the largest.
     const UNLIMITED: u64 = 1 << 60;

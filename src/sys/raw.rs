@@ -20,6 +20,31 @@ pub fn unsent_bytes(socket: impl AsFd) -> usize {
     if result == 0 { count.try_into().unwrap_or(0) } else { 0 }
 }
 
+/// A socket option that is a row of 32-bit numbers, of which the first `N` are wanted.
+pub(super) fn get_option<const N: usize>(socket: impl AsFd, level: i32, name: i32) -> Option<[u32; N]> {
+    let mut value = [0; N];
+    let mut length = size_of_val(&value) as libc::socklen_t;
+    // SAFETY: the descriptor is borrowed for the call, and the kernel writes at most `length` bytes into `value`.
+    let result =
+        unsafe { libc::getsockopt(socket.as_fd().as_raw_fd(), level, name, (&raw mut value).cast(), &mut length) };
+    (result == 0).then_some(value)
+}
+
+pub(super) fn set_option(socket: impl AsFd, level: i32, name: i32, value: u32) -> std::io::Result<()> {
+    let length = size_of_val(&value) as libc::socklen_t;
+    // SAFETY: the descriptor is borrowed for the call, and the kernel only reads `length` bytes from `value`.
+    let result =
+        unsafe { libc::setsockopt(socket.as_fd().as_raw_fd(), level, name, (&raw const value).cast(), length) };
+    if result == 0 { Ok(()) } else { Err(std::io::Error::last_os_error()) }
+}
+
+pub(super) fn tcp_info(socket: impl AsFd) -> Option<libc::tcp_info> {
+    const WORDS: usize = size_of::<libc::tcp_info>() / 4;
+    let words = get_option::<WORDS>(socket, libc::IPPROTO_TCP, libc::TCP_INFO)?;
+    // SAFETY: the struct is plain integers, for which any bits are valid, and the sizes are equal.
+    Some(unsafe { std::mem::transmute::<[u32; WORDS], libc::tcp_info>(words) })
+}
+
 /// Asks the scheduler for turns of this length. Since Linux 6.12, a thread with short ones gets its
 /// core as soon as it wakes, though no greater share of it. Older kernels ignore it.
 pub fn request_time_slice(slice: Duration) {

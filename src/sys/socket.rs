@@ -12,16 +12,14 @@ use rustix::{
     io::Errno,
     net::{RecvFlags, SendFlags, SocketFlags, sockopt},
 };
-use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
+use socket2::{Domain, SockRef, Socket, Type};
 
-/// Probes begin well before a cloud load balancer forgets an idle connection (240 s and up).
-const KEEPALIVE: TcpKeepalive =
-    TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(10)).with_retries(3);
+use super::tcp;
 
 fn stream_socket(address: SocketAddr) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), Type::STREAM.nonblocking(), None)?;
     socket.set_tcp_nodelay(true)?;
-    socket.set_tcp_keepalive(&KEEPALIVE)?;
+    socket.set_tcp_keepalive(&tcp::KEEPALIVE)?;
     // An urgent byte would otherwise be dropped from the stream.
     socket.set_out_of_band_inline(true)?;
     Ok(socket)
@@ -59,8 +57,11 @@ pub fn accept(listener: impl AsFd) -> Result<(OwnedFd, SocketAddr), Errno> {
 }
 
 /// Starts to connect. With `speaks_first`, the handshake's last ACK rides on the first bytes.
-pub fn dial(address: SocketAddr, speaks_first: bool) -> Result<OwnedFd, Errno> {
+pub fn dial(address: SocketAddr, speaks_first: bool, first_window: Option<u32>) -> Result<OwnedFd, Errno> {
     let socket = stream_socket(address).map_err(|error| Errno::from_io_error(&error).unwrap_or(Errno::IO))?;
+    if let Some(bytes) = first_window {
+        tcp::start_small(&socket, bytes);
+    }
     if speaks_first {
         sockopt::set_tcp_quickack(&socket, false)?;
     }
@@ -72,6 +73,16 @@ pub fn dial(address: SocketAddr, speaks_first: bool) -> Result<OwnedFd, Errno> {
 
 pub fn receive(socket: impl AsFd, buffer: &mut [u8]) -> Result<usize, Errno> {
     rustix::net::recv(socket, buffer, RecvFlags::empty()).map(|(count, _)| count)
+}
+
+/// Whether a byte waits to be read. `Ok(false)` is the end of the stream.
+pub fn peek(socket: impl AsFd) -> Result<bool, Errno> {
+    rustix::net::recv(socket, &mut [0], RecvFlags::PEEK).map(|(count, _)| count > 0)
+}
+
+/// The kernel checks its limit on unsent bytes only between its buffers, so these bytes end one.
+pub fn send_apart(socket: impl AsFd, bytes: &[u8]) -> Result<usize, Errno> {
+    rustix::net::send(socket, bytes, SendFlags::NOSIGNAL | SendFlags::EOR)
 }
 
 pub fn send(socket: impl AsFd, bytes: &[u8]) -> Result<usize, Errno> {

@@ -17,6 +17,7 @@ use std::{
 };
 
 use parking_lot::Mutex;
+use strum::EnumCount;
 use tracing::{info, warn};
 
 use super::log_queue;
@@ -108,7 +109,7 @@ impl ConnectionLog {
 }
 
 fn write(entries: &Receiver<Box<Entry>>, refusals: &Refusals) {
-    let mut limits = Reason::ALL.map(|_| (RateLimit::new(LINES_AT_ONCE, LINE_INTERVAL), 0u64));
+    let mut limits = [(); Reason::COUNT].map(|_| (RateLimit::new(LINES_AT_ONCE, LINE_INTERVAL), 0u64));
     while let Ok(first) = entries.recv() {
         for entry in std::iter::once(first).chain(entries.try_iter()) {
             match *entry {
@@ -142,7 +143,7 @@ fn log_refusal(Refused { client, name, refusal, .. }: &Refused, unlogged: u64) {
         reason = refusal.reason.label(),
         %client,
         name = name.as_ref().map(HostName::as_str),
-        hint = &*refusal.hint,
+        hint = %refusal.problem,
         suppressed = (unlogged > 0).then_some(unlogged),
         "refused"
     );

@@ -12,6 +12,7 @@ use tls_parser::{
 use crate::model::{
     host::HostName,
     outcome::{Reason, Refusal},
+    problem::Problem,
     text::quoted,
 };
 
@@ -38,6 +39,16 @@ pub struct HelloScanner {
     next_record: usize,
     /// The handshake bytes in the records before it.
     payload_so_far: usize,
+    details: Details,
+}
+
+/// What a whole ClientHello tells besides its name.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Details {
+    /// Stands for its 32 random bytes. `None` if they are plainly not random, as a load generator's.
+    pub nonce: Option<u64>,
+    /// It announces no early data and nothing follows it, so a second server may get it without harm.
+    pub is_repeatable: bool,
 }
 
 impl HelloScanner {
@@ -45,9 +56,22 @@ impl HelloScanner {
     pub fn scan(&mut self, received: &[u8]) -> Hello {
         match self.whole_message(received) {
             Ok(None) => Hello::NeedMore,
-            Ok(Some(message)) => server_name(&message[MESSAGE_HEADER..]).map_or_else(Hello::Rejected, Hello::Complete),
+            Ok(Some(message)) => match read_body(&message[MESSAGE_HEADER..]) {
+                Ok((name, details)) => {
+                    let message_ends = self.next_record + RECORD_HEADER + message.len() - self.payload_so_far;
+                    let is_repeatable = details.is_repeatable && received.len() == message_ends;
+                    self.details = Details { is_repeatable, ..details };
+                    Hello::Complete(name)
+                }
+                Err(refusal) => Hello::Rejected(refusal),
+            },
             Err(refusal) => Hello::Rejected(refusal),
         }
+    }
+
+    /// Of the ClientHello that was last found complete.
+    pub fn details(&self) -> Details {
+        self.details
     }
 
     fn whole_message<'a>(&mut self, received: &'a [u8]) -> Result<Option<Cow<'a, [u8]>>, Refusal> {
@@ -107,25 +131,40 @@ fn body_length(message_header: &[u8]) -> Result<usize, Reason> {
     if length > MAX_HELLO_LENGTH { Err(Reason::HelloTooLarge) } else { Ok(length) }
 }
 
-fn server_name(body: &[u8]) -> Result<Option<HostName>, Refusal> {
-    // Bytes left over mean that the length of the extensions overruns the hello.
+fn read_body(body: &[u8]) -> Result<(Option<HostName>, Details), Refusal> {
     let Ok((rest, hello)) = parse_tls_handshake_client_hello(body) else {
         return Err(Reason::BadHello.into());
     };
-    let Some(mut extensions) = hello.ext else {
-        return if rest.is_empty() { Ok(None) } else { Err(Reason::BadHello.into()) };
-    };
+    // Bytes left over mean that the length of the extensions overruns the ClientHello.
+    if hello.ext.is_none() && !rest.is_empty() {
+        return Err(Reason::BadHello.into());
+    }
+    let (mut extensions, mut server_name) = (hello.ext.unwrap_or_default(), None);
+    let mut details = Details { nonce: nonce(hello.random), is_repeatable: true };
     // Each extension is skipped by its length alone, so one that the parser dislikes hides nothing.
-    while !extensions.is_empty() {
-        let Ok((rest, TlsExtension::Unknown(kind, content))) = parse_tls_extension_unknown(extensions) else {
-            return Err(Reason::BadHello.into());
-        };
-        if kind == TlsExtensionType::ServerName {
-            return first_host_name(content);
+    while let Ok((rest, TlsExtension::Unknown(kind, content))) = parse_tls_extension_unknown(extensions) {
+        match kind {
+            TlsExtensionType::ServerName => server_name = server_name.or(Some(content)),
+            TlsExtensionType::EarlyData => details.is_repeatable = false,
+            _ => {}
         }
         extensions = rest;
     }
-    Ok(None)
+    details.is_repeatable &= extensions.is_empty();
+    match server_name {
+        // What is malformed after the name is the backend's to judge.
+        Some(extension) => Ok((first_host_name(extension)?, details)),
+        None if extensions.is_empty() => Ok((None, details)),
+        None => Err(Reason::BadHello.into()),
+    }
+}
+
+fn nonce(random: &[u8]) -> Option<u64> {
+    // Real random bytes step by more than one nearly every time; a constant or a counter does not.
+    let jumps = random.windows(2).filter(|pair| pair[0].abs_diff(pair[1]) > 1).count();
+    // Old clients put the time in the first four bytes.
+    let last = random.last_chunk().copied().map(u64::from_le_bytes);
+    last.filter(|_| jumps >= 16)
 }
 
 fn first_host_name(extension: &[u8]) -> Result<Option<HostName>, Refusal> {
@@ -144,21 +183,24 @@ fn first_host_name(extension: &[u8]) -> Result<Option<HostName>, Refusal> {
 
 fn not_tls(received: &[u8]) -> Refusal {
     let starts_with_any = |words: &[&str]| words.iter().any(|word| received.starts_with(word.as_bytes()));
-    Reason::NotTls.because(match received {
+    let (cause, fix) = match received {
         // A Kafka request opens with its size, in four bytes.
-        [0, ..] => {
-            "this looks like a plaintext Kafka request: the client is not using TLS; \
-             set security.protocol to SSL or SASL_SSL"
+        [0, ..] => (
+            "this looks like a plaintext Kafka request: the client is not using TLS",
+            "set security.protocol to SSL or SASL_SSL",
+        ),
+        [b'*', b'0'..=b'9', ..] => {
+            return Reason::NotTls.because("this looks like plaintext Redis: the client is not using TLS");
         }
-        [b'*', b'0'..=b'9', ..] => "this looks like plaintext Redis: the client is not using TLS",
         _ if starts_with_any(&["PROXY ", "\r\n\r\n"]) => {
-            "this is a PROXY header from a peer that is not trusted; add it to the listener's proxyProtocol.from"
+            ("this is a PROXY header from a peer that is not trusted", "add it to the listener's proxyProtocol.from")
         }
         _ if starts_with_any(&["GET ", "HEAD ", "POST ", "PUT "]) => {
-            "this looks like plain HTTP: the client is not using TLS; HTTP health checks belong on the admin port"
+            ("this looks like plain HTTP: the client is not using TLS", "HTTP health checks belong on the admin port")
         }
-        _ => Reason::NotTls.hint(),
-    })
+        _ => return Reason::NotTls.into(),
+    };
+    Reason::NotTls.with(Problem::new(cause, fix))
 }
 
 #[cfg(test)]
@@ -248,6 +290,20 @@ mod tests {
     #[test]
     fn a_larger_hello_is_refused_from_its_header() {
         assert_eq!(reason(&[22, 3, 1, 0x40, 0, 1, 1, 0, 1]), Reason::HelloTooLarge);
+    }
+
+    #[test]
+    fn only_a_lone_hello_without_early_data_is_repeatable() {
+        let is_repeatable = |extensions: &[_], record_size, after: &[u8]| {
+            let mut scanner = HelloScanner::default();
+            scanner.scan(&[&records(&message(extensions), &[record_size]), after].concat());
+            scanner.details().is_repeatable
+        };
+        for record_size in [1, 7, 999] {
+            assert!(is_repeatable(&[sni("a.example")], record_size, b""));
+            assert!(!is_repeatable(&[sni("a.example")], record_size, b"\x17"));
+            assert!(!is_repeatable(&[sni("a.example"), (42, vec![])], record_size, b""));
+        }
     }
 
     #[test]

@@ -5,12 +5,12 @@ use std::{net::IpAddr, time::Duration};
 use super::{Gateway, Steps};
 use crate::{
     model::{address::Address, host::HostName, text::joined},
-    route::{Resolved, dns::Resolver},
+    route::{ResolvedEndpoint, dns::Resolver},
 };
 
 const PATIENCE: Duration = Duration::from_secs(3);
 
-pub(super) async fn check(gateway: &Gateway, name: &HostName, resolved: &Resolved, steps: &mut Steps) {
+pub(super) async fn check(gateway: &Gateway, name: &HostName, endpoints: &[ResolvedEndpoint], steps: &mut Steps) {
     let published = gateway.addresses.borrow().clone().unwrap_or_default();
     if published.is_empty() {
         return steps.skip(
@@ -41,7 +41,7 @@ pub(super) async fn check(gateway: &Gateway, name: &HostName, resolved: &Resolve
         steps.ok("dns", format!("{name} points at {found_text}, the published address"));
     } else if ours.is_empty() {
         steps.warn("dns", format!("the published address {ours_text} does not resolve"), "check the load balancer");
-    } else if resolved.endpoints.iter().any(|endpoint| found.contains(&endpoint.address.ip())) {
+    } else if endpoints.iter().any(|endpoint| found.contains(&endpoint.address.ip())) {
         steps.skip("dns", format!("from here {name} is the backend itself; clients must be sent to {ours_text} by their DNS or a proxy setting"));
     } else {
         steps.fail("dns", format!("{name} points at {found_text}, not at the published address {ours_text}"), fix);

@@ -4,6 +4,7 @@ mod certificate;
 mod dns;
 mod probe;
 mod route;
+mod verdicts;
 
 use std::sync::Arc;
 
@@ -15,7 +16,7 @@ use crate::{
         request::Query,
     },
     catalog::Catalog,
-    model::{address::Address, host::HostName, text::quoted},
+    model::{address::Address, host::HostName, problem::Problem, text::quoted},
     proxy::Proxy,
     sys::clock::Tick,
     telemetry::readiness::Lifecycle,
@@ -52,9 +53,7 @@ impl Steps {
         self.add(step, Status::Failed, detail.into(), Some(fix.into()));
     }
 
-    /// For the gateway's own messages, which give the cause, a semicolon, and the fix.
-    fn report(&mut self, step: &str, status: Status, message: &str) {
-        let (cause, fix) = message.split_once("; ").unwrap_or((message, message));
+    fn report(&mut self, step: &str, status: Status, Problem { cause, fix }: Problem) {
         self.add(step, status, cause.into(), Some(fix.into()));
     }
 
@@ -72,10 +71,10 @@ pub async fn explain(gateway: &Gateway, query: &Query) -> Result<Explanation, St
         (false, notes) => steps.fail(
             "gateway",
             format!("not ready: {notes}"),
-            "clients are not sent to a gateway that is not ready; ask another, or mend what it waits for",
+            "clients are not sent to a gateway that is not ready; ask another, or fix what it waits for",
         ),
         (true, notes) if !notes.is_empty() => {
-            steps.warn("gateway", notes, "routes may be out of date until this is mended")
+            steps.warn("gateway", notes, "routes may be out of date until this is fixed")
         }
         (true, _) => {}
     }
@@ -87,7 +86,7 @@ pub async fn explain(gateway: &Gateway, query: &Query) -> Result<Explanation, St
         seconds_ago: now.since(refused.at).as_secs(),
         client: refused.client,
         reason: refused.refusal.reason.label().into(),
-        hint: refused.refusal.hint.into(),
+        hint: refused.refusal.problem.to_string(),
     });
     Ok(Explanation {
         host: name.to_string(),

@@ -30,19 +30,23 @@ pub(super) async fn connect(candidates: &[Candidate], policy: &Policy, name: Opt
     let deadline = Instant::now() + PATIENCE;
     for (index, Candidate { address, .. }) in candidates.iter().enumerate() {
         let began = Instant::now();
-        match dial(*address, policy).await {
-            Ok(stream) => {
-                steps.ok("connect", format!("{address} answered in {:.1} ms", began.elapsed().as_secs_f64() * 1000.0));
-                return match name {
-                    Some(name) => handshake(stream, *address, name, steps).await,
-                    None => steps.skip("tls", "the listener for this name is plain TCP"),
-                };
+        let served = async {
+            let stream = dial(*address, policy).await?;
+            steps.ok("connect", format!("{address} answered in {:.1} ms", began.elapsed().as_secs_f64() * 1000.0));
+            match name {
+                Some(name) => handshake(stream, *address, name, steps).await,
+                None => {
+                    steps.skip("tls", "the listener for this name is plain TCP");
+                    Ok(())
+                }
             }
-            Err(error) if index + 1 == candidates.len() || Instant::now() > deadline => {
-                return steps.report("connect", Status::Failed, &format!("{address}: {error}"));
-            }
-            Err(error) => steps.report("connect", Status::Warning, &format!("{address}: {error}")),
+        };
+        let Err(error) = served.await else { return };
+        let step = if matches!(error, DialError::ClosedEarly | DialError::Silent) { "tls" } else { "connect" };
+        if index + 1 == candidates.len() || Instant::now() > deadline {
+            return steps.report(step, Status::Failed, error.problem().about(address));
         }
+        steps.report(step, Status::Warning, error.problem().about(address));
     }
 }
 
@@ -59,9 +63,16 @@ async fn dial(address: SocketAddr, policy: &Policy) -> Result<TcpStream, DialErr
     connected.map_err(|error: io::Error| Errno::from_io_error(&error).unwrap_or(Errno::IO).into())
 }
 
-async fn handshake(stream: TcpStream, address: SocketAddr, name: &HostName, steps: &mut Steps) {
+/// An error is one after which a client would be sent to the next endpoint.
+async fn handshake(
+    stream: TcpStream,
+    address: SocketAddr,
+    name: &HostName,
+    steps: &mut Steps,
+) -> Result<(), DialError> {
     let Ok(server_name) = ServerName::try_from(name.to_string()) else {
-        return steps.skip("tls", "no certificate can be issued for this name");
+        steps.skip("tls", "no certificate can be issued for this name");
+        return Ok(());
     };
     let presented = Arc::new(OnceLock::new());
     let keep = presented.clone();
@@ -86,7 +97,11 @@ async fn handshake(stream: TcpStream, address: SocketAddr, name: &HostName, step
                 format!("check that the backend has a certificate for {name}"),
             );
         }
-        (None, _) => {
+        (None, None) if failure.as_ref().is_some_and(|error| error.kind() == io::ErrorKind::TimedOut) => {
+            return Err(DialError::Silent);
+        }
+        (None, None) => return Err(DialError::ClosedEarly),
+        (None, Some(_)) => {
             let why = failure.as_ref().map(|error| causes(error)).unwrap_or_default();
             steps.fail(
                 "tls",
@@ -95,4 +110,5 @@ async fn handshake(stream: TcpStream, address: SocketAddr, name: &HostName, step
             );
         }
     }
+    Ok(())
 }

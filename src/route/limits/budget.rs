@@ -1,6 +1,8 @@
 //! How the process's descriptors and memory are shared out. These are numbers only: nothing is
 //! allocated by them in advance.
 
+use crate::sys;
+
 /// Two sockets with a little queued in each, as the kernel charges them to the cgroup.
 const MEMORY_PER_CONNECTION: u64 = 32 << 10;
 const MEMORY_KEPT_BACK: u64 = 64 << 20;
@@ -39,6 +41,13 @@ impl Budget {
             spare_hellos: spare_hellos as usize,
             connections: saturate(left / 2),
         }
+    }
+
+    /// What `limits.socketMemory: auto` comes to. The rest of a memory limit is for the process and for the sockets
+    /// themselves. Without one, this stays below where the kernel starts to squeeze all of TCP on the host.
+    pub fn socket_memory(&self) -> u64 {
+        let of_host = sys::process::physical_memory() / 16;
+        self.memory.map_or(of_host, |memory| memory / 8 * 5)
     }
 
     /// The limit for a setting, where `None` is `auto`, and what it comes from.

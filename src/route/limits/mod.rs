@@ -1,11 +1,14 @@
-//! Who may connect. Under any pressure it is the newcomer who is refused.
+//! Who may connect. Under any pressure it is the new connection that is refused.
 //!
 //! Counts are exact across workers, and lowering a limit closes nothing.
 
 mod budget;
+mod clients;
+mod loops;
+mod slot;
+mod socket_memory;
 
 use std::{
-    collections::hash_map::Entry,
     net::IpAddr,
     sync::{
         Arc,
@@ -17,11 +20,20 @@ use std::{
 use tracing::{info, warn};
 
 pub use budget::Budget;
+pub(super) use clients::Clients;
+pub(super) use loops::LoopCheck;
+pub use slot::Slot;
+pub use socket_memory::{Bound, SocketMemory};
 
 use super::RouteStats;
 use crate::{
     config::Config,
-    model::{outcome::Reason, policy::Policy},
+    model::{
+        outcome::{Reason, Refusal},
+        policy::Policy,
+        problem::Problem,
+    },
+    sys::clock::Tick,
     telemetry::metrics,
 };
 
@@ -31,6 +43,8 @@ const MAX_PENDING_HELLO_BYTES: usize = 16 << 20;
 #[derive(Debug)]
 pub struct Limits {
     pub budget: Budget,
+    pub socket_memory: SocketMemory,
+    pub(super) loops: loops::LoopGuard,
     limit: AtomicU32,
     active: AtomicU32,
     hello_timeout_millis: AtomicU64,
@@ -38,11 +52,25 @@ pub struct Limits {
 
 impl Limits {
     pub fn new(budget: Budget) -> Arc<Self> {
-        Arc::new(Self { budget, limit: 0.into(), active: 0.into(), hello_timeout_millis: 0.into() })
+        Arc::new(Self {
+            budget,
+            socket_memory: SocketMemory::default(),
+            loops: loops::LoopGuard::default(),
+            limit: 0.into(),
+            active: 0.into(),
+            hello_timeout_millis: 0.into(),
+        })
     }
 
     pub fn configure(&self, config: &Config) {
         self.hello_timeout_millis.store(config.hello_timeout.as_millis() as u64, Relaxed);
+        let socket_memory = config.socket_memory.unwrap_or_else(|| self.budget.socket_memory());
+        if self.socket_memory.set_limit(socket_memory) {
+            info!(bytes = socket_memory, "socket memory limit");
+            if self.budget.memory.is_some_and(|memory| socket_memory > memory / 4 * 3) {
+                warn!("limits.socketMemory leaves the process too little of its memory limit; lower it, or use `auto`");
+            }
+        }
         let (limit, from) = self.budget.limit_for(config.max_connections);
         if let Some(wanted) = config.max_connections.filter(|wanted| *wanted > limit) {
             warn!(wanted, limit, "limits.maxConnections needs more descriptors; raise the hard limit (ulimit -Hn)");
@@ -78,53 +106,71 @@ impl Limits {
         ((count / self.budget.workers).max(1), (MAX_PENDING_HELLO_BYTES / self.budget.workers).max(1 << 20))
     }
 
-    pub fn admit(self: &Arc<Self>, route: &Arc<RouteStats>, client: IpAddr, policy: &Policy) -> Result<Slot, Reason> {
-        let reached = |count, cap: Option<u32>| cap.is_some_and(|cap| count >= cap);
-        // The route's lock makes its two checks and counts one step.
+    /// What [`Limits::admit`] would say, without counting anything.
+    pub(super) fn check(&self, route: &RouteStats, client: IpAddr, policy: &Policy, now: Tick) -> Result<(), Refusal> {
+        self.check_locked(route, &route.clients.lock(), client, policy, now)
+    }
+
+    pub(super) fn admit(
+        self: &Arc<Self>,
+        route: &Arc<RouteStats>,
+        client: IpAddr,
+        policy: &Policy,
+        now: Tick,
+    ) -> Result<Slot, Refusal> {
+        // The route's lock makes its checks and counts one step.
         let mut clients = route.clients.lock();
-        if reached(clients.get(&client).copied().unwrap_or(0), policy.max_connections_per_client) {
-            return Err(Reason::LimitClient);
-        }
-        if reached(route.active.load(Relaxed), policy.max_connections) {
-            return Err(Reason::LimitRoute);
-        }
+        self.check_locked(route, &clients, client, policy, now)?;
         let one_more = |active| (active < self.limit()).then(|| active + 1);
         self.active.fetch_update(Relaxed, Relaxed, one_more).map_err(|_| Reason::LimitGlobal)?;
-        *clients.entry(client).or_default() += 1;
-        route.active.fetch_add(1, Relaxed);
-        Ok(Slot { limits: self.clone(), route: route.clone(), client })
+        if let Some(rate) = policy.max_connection_rate_per_client {
+            clients.count_towards_rate(client, rate, now);
+        }
+        Ok(Slot::new(self, route, &mut clients, client))
     }
 
     /// Counts a connection that another process admitted, whatever the limits say now.
-    pub fn adopt(self: &Arc<Self>, route: Arc<RouteStats>, client: IpAddr) -> Slot {
+    pub fn adopt(self: &Arc<Self>, route: &Arc<RouteStats>, client: IpAddr) -> Slot {
         self.active.fetch_add(1, Relaxed);
-        *route.clients.lock().entry(client).or_default() += 1;
-        route.active.fetch_add(1, Relaxed);
-        Slot { limits: self.clone(), route, client }
+        Slot::new(self, route, &mut route.clients.lock(), client)
     }
-}
 
-/// One connection's place under every limit, given back when it is dropped.
-#[derive(Debug)]
-pub struct Slot {
-    limits: Arc<Limits>,
-    pub route: Arc<RouteStats>,
-    client: IpAddr,
-}
-
-impl Drop for Slot {
-    fn drop(&mut self) {
-        let mut clients = self.route.clients.lock();
-        if let Entry::Occupied(mut count) = clients.entry(self.client) {
-            *count.get_mut() -= 1;
-            if *count.get() == 0 {
-                count.remove();
-            }
+    fn check_locked(
+        &self,
+        route: &RouteStats,
+        clients: &Clients,
+        client: IpAddr,
+        policy: &Policy,
+        now: Tick,
+    ) -> Result<(), Refusal> {
+        let (of_client, of_route) = (clients.open_by(client), route.active.load(Relaxed));
+        if let Some(cap) = policy.max_connections_per_client
+            && of_client >= cap
+        {
+            return Err(Reason::LimitClient.because(format!("this client has {of_client} of {cap} connections")));
         }
-        if clients.is_empty() {
-            clients.shrink_to(8);
+        if policy.max_connection_rate_per_client.is_some_and(|rate| clients.exceeds_rate(client, rate, now)) {
+            return Err(Reason::LimitRate.into());
         }
-        self.route.active.fetch_sub(1, Relaxed);
-        self.limits.active.fetch_sub(1, Relaxed);
+        if let Some(cap) = policy.max_connections
+            && of_route >= cap
+        {
+            return Err(Reason::LimitRoute.because(format!("{} has {of_route} of {cap} connections", route.label)));
+        }
+        let free = self.limit().saturating_sub(self.active());
+        if free == 0 {
+            return Err(Reason::LimitGlobal.into());
+        }
+        // The share shrinks with what is free, so any number of sick routes leave room for the healthy ones.
+        if clients.unpromising > free / 2 {
+            return Err(Reason::LimitRoute.with(Problem::new(
+                format!(
+                    "{} connections wait for a backend that does not answer, and the rest of the gateway is kept for other routes",
+                    clients.unpromising
+                ),
+                "check whether the route's backend hangs",
+            )));
+        }
+        Ok(())
     }
 }

@@ -1,32 +1,26 @@
-//! From an accepted socket to a route: the PROXY header, the hello, the lookup and the limits.
+//! From an accepted socket to a route: the PROXY header, the ClientHello, and the routing decision.
 
-use std::{net::SocketAddr, sync::Arc, time::Duration};
+use std::{net::SocketAddr, sync::Arc};
 
 use rustix::io::Errno;
 
-use super::{
-    accept::exhausted,
-    dial::Dial,
-    slab::Handle,
-    worker::{ClientInfo, Worker},
-};
+use super::{ClientInfo, Context, Dial, Next, Stage};
 use crate::{
     api::take_over::HeaderState,
     model::{
         listener::Listener,
-        outcome::{Reason, Refusal, Side},
+        outcome::{Reason, Refusal},
+        problem::Problem,
     },
+    proxy::slab::Handle,
     relay::Stream,
-    route::pick_backend,
+    route::{Decision, NewConnection, pick_backend},
     sys::clock::Tick,
     wire::{
         hello::{Hello, HelloScanner},
         proxy_header::{self, Header},
     },
 };
-
-/// How long a client waits for DNS when another of its route's targets could serve it now.
-const PATIENCE_FOR_MORE_ENDPOINTS: Duration = Duration::from_millis(250);
 
 pub struct Preread {
     pub client: Stream,
@@ -36,7 +30,7 @@ pub struct Preread {
     /// All that the client has sent, less its PROXY header.
     pub received: Vec<u8>,
     scanner: HelloScanner,
-    /// When the name became known. From then on, only DNS is waited for.
+    /// When the name became known. From then on, nothing more is read.
     pub named_at: Option<Tick>,
 }
 
@@ -47,7 +41,7 @@ impl Preread {
             Some(_) => HeaderState::Required,
             None => HeaderState::None,
         };
-        // The hello often comes with the handshake's last packet.
+        // The ClientHello often comes with the handshake's last packet.
         client.readable = true;
         let info = ClientInfo { address: peer, accepted: now, name: None };
         Self { client, info, listener, header, received: Vec::new(), scanner: HelloScanner::default(), named_at: None }
@@ -55,6 +49,69 @@ impl Preread {
 
     pub fn wants_to_read(&self) -> bool {
         self.client.readable && self.named_at.is_none()
+    }
+
+    /// Whether the client has to speak before the server does.
+    pub(super) fn is_tls(&self) -> bool {
+        self.listener.host.is_none()
+    }
+
+    /// Whether a second endpoint may get what the client has sent, without anything being done twice.
+    pub(super) fn is_repeatable(&self) -> bool {
+        if self.is_tls() { self.scanner.details().is_repeatable } else { self.received.is_empty() }
+    }
+
+    pub fn advance(mut self, handle: Handle, context: &mut Context) -> Next {
+        if self.named_at.is_none() {
+            let deadline = self.info.accepted + context.proxy.limits.hello_timeout();
+            // If the process was paused, bytes that came in time may not have had their event yet.
+            self.client.readable |= context.now >= deadline;
+            let named = match self.read_name(&mut context.buffers.scratch) {
+                Ok(true) => Ok(()),
+                Ok(false) if context.now < deadline => return Next::Wait(Stage::Preread(self), deadline),
+                Ok(false) => self.time_out(),
+                Err(refusal) => Err(refusal),
+            };
+            if let Err(refusal) = named {
+                return Next::Refuse(self, None, refusal);
+            }
+        }
+        self.route(handle, context)
+    }
+
+    fn route(mut self, handle: Handle, context: &mut Context) -> Next {
+        let named_at = *self.named_at.get_or_insert(context.now);
+        let table = context.proxy.routing.table.load();
+        let Some(found) = table.lookup_on(&self.listener, self.info.name.as_ref()) else {
+            let reason = if self.info.name.is_some() { Reason::NoRoute } else { Reason::NoSni };
+            return Next::Refuse(self, None, reason.into());
+        };
+        let mut new = NewConnection {
+            found,
+            backend: pick_backend(found.route, self.info.address.ip()),
+            client: Some(self.info.address),
+            nonce: self.scanner.details().nonce,
+            waits_since: Some(named_at),
+            is_dry_run: false,
+        };
+        let verdicts = loop {
+            match context.proxy.routing.decide(&context.proxy.limits, new, context.now) {
+                Decision::Made(verdicts) => break verdicts,
+                Decision::Wait { until, dns_queries } => {
+                    let asked = dns_queries.iter().filter(|query| context.await_dns(handle, query)).count();
+                    if asked > 0 || dns_queries.is_empty() {
+                        return Next::Wait(Stage::Preread(self), until);
+                    }
+                    // Clients have caused too many lookups, so no answer is coming.
+                    new.waits_since = None;
+                }
+            }
+        };
+        let policy = found.route.policy.clone();
+        match verdicts.admitted() {
+            Ok(admitted) => Next::Dial(Dial::new(self, admitted, policy)),
+            Err((route, refusal)) => Next::Refuse(self, Some(route), refusal),
+        }
     }
 
     fn awaits_header(&self) -> bool {
@@ -121,74 +178,11 @@ impl Preread {
                 (self.header, self.info.name) = (HeaderState::None, Some(host.clone()));
                 Ok(())
             }
-            (_, HeaderState::Required) => {
-                Err(Reason::HelloTimeout.because("no whole PROXY header came within limits.helloTimeout"))
-            }
+            (_, HeaderState::Required) => Err(Reason::HelloTimeout.with(Problem::new(
+                "no whole PROXY header came within limits.helloTimeout",
+                Reason::BadProxyHeader.problem().fix,
+            ))),
             _ => Err(Reason::HelloTimeout.into()),
-        }
-    }
-}
-
-impl Worker {
-    /// Takes in a client that is already counted in this worker's load.
-    pub fn register(&mut self, preread: Preread) {
-        let handle = self.connections.reserve();
-        match self.poller.watch_stream(&preread.client, handle.token(Side::Client)) {
-            Ok(()) => self.preread(handle, preread),
-            Err(error) => self.refuse(handle, preread.info, None, exhausted(error)),
-        }
-    }
-
-    pub fn preread(&mut self, handle: Handle, mut preread: Preread) {
-        if preread.named_at.is_none() {
-            let deadline = preread.info.accepted + self.proxy.limits.hello_timeout();
-            let named = match preread.read_name(&mut self.buffers.scratch) {
-                Ok(false) if self.now < deadline => return self.keep_pending(handle, preread, deadline),
-                Ok(false) => preread.time_out(),
-                other => other.map(drop),
-            };
-            if let Err(refusal) = named {
-                return self.refuse(handle, preread.info, None, refusal);
-            }
-        }
-        self.route(handle, preread);
-    }
-
-    fn route(&mut self, handle: Handle, mut preread: Preread) {
-        let named_at = *preread.named_at.get_or_insert(self.now);
-        let (routing, client) = (&self.proxy.routing, preread.info.address.ip());
-        let table = routing.table.load();
-        let Some(found) = table.lookup_on(&preread.listener, preread.info.name.as_ref()) else {
-            let reason = if preread.info.name.is_some() { Reason::NoRoute } else { Reason::NoSni };
-            return self.refuse(handle, preread.info, None, reason.into());
-        };
-        let policy = &found.route.policy;
-        let mut resolved = routing.resolve(&found, pick_backend(found.route, client), self.now);
-        let stats = routing.stats.of(&resolved.label(&found));
-        if !policy.allows(client) {
-            return self.refuse(handle, preread.info, Some(&stats), Reason::Denied.into());
-        }
-
-        let patience = if resolved.endpoints.is_empty() { policy.connect_timeout } else { PATIENCE_FOR_MORE_ENDPOINTS };
-        if !resolved.dns_queries.is_empty() && self.now < named_at + patience {
-            let asked = resolved.dns_queries.drain(..).filter(|query| self.await_dns(handle, query)).count();
-            if asked > 0 {
-                return self.keep_pending(handle, preread, named_at + patience);
-            }
-        }
-
-        let admitted = self
-            .proxy
-            .routing
-            .candidates(&resolved, policy, client, self.now)
-            .and_then(|candidates| Ok((self.proxy.limits.admit(&stats, client, policy)?, candidates)));
-        match admitted {
-            Ok((slot, candidates)) => {
-                let policy = policy.clone();
-                self.reclaim_descriptors();
-                self.dial(handle, Dial::new(preread, slot, policy, candidates));
-            }
-            Err(refusal) => self.refuse(handle, preread.info, Some(&stats), refusal),
         }
     }
 }

@@ -10,21 +10,23 @@ use std::{
 
 use rustix::io::Errno;
 
-use super::{
-    ListeningSocket,
-    preread::Preread,
-    worker::{ClientInfo, LISTENER_TOKEN, Worker},
-};
+use super::{LISTENER_TOKEN, Worker};
 use crate::{
     model::{
         listener::Listener,
         outcome::{Reason, Refusal},
     },
+    proxy::{
+        ListeningSocket,
+        stage::{ClientInfo, Preread},
+    },
     relay::Stream,
+    route::dial_error::exhausted,
     sys::{
         clock::Tick,
         socket::{self, Spare},
     },
+    telemetry::logging::warn_once,
     wire::proxy_header::canonical,
 };
 
@@ -55,25 +57,29 @@ impl Acceptor {
         }
     }
 
-    pub fn has_listeners(&self) -> bool {
-        !self.listeners.is_empty()
+    /// The one listener with this configured address.
+    pub fn listener_at(&self, address: SocketAddr) -> Option<Arc<Listener>> {
+        let mut same = self.listeners.iter().filter(|listener| listener.config.address == address);
+        match (same.next(), same.next()) {
+            (Some(only), None) => Some(only.config.clone()),
+            _ => None,
+        }
     }
 }
 
-/// For a newcomer who meets the end of descriptors or kernel memory.
-pub fn exhausted(error: Errno) -> Refusal {
-    Reason::LimitGlobal.because(format!("the gateway has run out of descriptors or memory ({error}); raise its limits"))
-}
-
 impl Worker {
+    pub fn has_listeners(&self) -> bool {
+        !self.acceptor.listeners.is_empty()
+    }
+
     /// Nobody is accepted on them before `start_accepting`.
     pub fn set_listeners(&mut self, listeners: Vec<Arc<ListeningSocket>>) {
-        self.pause_accepting(self.now);
+        self.pause_accepting(self.context.now);
         (self.acceptor.listeners, self.acceptor.paused_until) = (listeners, None);
     }
 
     pub fn start_accepting(&mut self) {
-        self.acceptor.paused_until = Some(self.now);
+        self.acceptor.paused_until = Some(self.context.now);
         self.resume_accepting_when_due();
     }
 
@@ -84,21 +90,16 @@ impl Worker {
         self.set_listeners(Vec::new());
     }
 
-    /// The one listener with this configured address.
-    pub fn listener_at(&self, address: SocketAddr) -> Option<&ListeningSocket> {
-        let mut same = self.acceptor.listeners.iter().filter(|listener| listener.config.address == address);
-        same.next().filter(|_| same.next().is_none()).map(Arc::as_ref)
-    }
-
     /// Returns when a pause will end.
-    pub fn resume_accepting_when_due(&mut self) -> Option<Tick> {
-        if self.acceptor.paused_until.take_if(|until| *until <= self.now).is_some() {
+    pub(super) fn resume_accepting_when_due(&mut self) -> Option<Tick> {
+        if self.acceptor.paused_until.take_if(|until| *until <= self.context.now).is_some() {
             let mut tokens = LISTENER_TOKEN..;
             let mut watch = |listener: &Arc<ListeningSocket>| {
-                self.poller.watch_listener(&listener.socket, tokens.next().unwrap_or_default())
+                self.context.poller.watch_listener(&listener.socket, tokens.next().unwrap_or_default())
             };
-            if !self.acceptor.listeners.iter().all(|listener| watch(listener).is_ok()) {
-                self.pause_accepting(self.now + PAUSE);
+            if let Err(error) = self.acceptor.listeners.iter().try_for_each(&mut watch) {
+                warn_once!(%error, "cannot watch a listener; trying again");
+                self.pause_accepting(self.context.now + PAUSE);
             }
         }
         self.acceptor.paused_until
@@ -106,19 +107,19 @@ impl Worker {
 
     fn pause_accepting(&mut self, until: Tick) {
         for listener in &self.acceptor.listeners {
-            self.poller.forget(&listener.socket);
+            self.context.poller.forget(&listener.socket);
         }
         self.acceptor.paused_until = Some(until);
     }
 
-    pub fn accept_some(&mut self, index: usize) {
+    pub(super) fn accept_some(&mut self, index: usize) {
         let Some(listener) = self.acceptor.listeners.get(index).cloned() else {
             return;
         };
-        // Short turns come back to the listener soon enough. After long ones, a batch keeps up.
-        let is_behind = self.now.since(self.acceptor.last_batch_at) > Duration::from_millis(1);
+        // Short iterations come back to the listener soon enough. After long ones, a batch keeps up.
+        let is_behind = self.context.now.since(self.acceptor.last_batch_at) > Duration::from_millis(1);
         // One batch must not push its own first clients out of the pool before they are read.
-        let batch = self.acceptor.batch.min(self.proxy.limits.hello_room().0.div_ceil(4));
+        let batch = self.acceptor.batch.min(self.context.proxy.limits.hello_room().0.div_ceil(4));
         let filled = (0..batch).all(|_| self.accept_one(&listener));
         self.acceptor.batch = if filled && is_behind {
             (batch * 2).min(LARGEST_BATCH)
@@ -127,7 +128,7 @@ impl Worker {
         } else {
             batch.div_ceil(2)
         };
-        self.acceptor.last_batch_at = self.now;
+        self.acceptor.last_batch_at = self.context.now;
     }
 
     /// Whether more clients may be waiting.
@@ -135,7 +136,9 @@ impl Worker {
         // Another thread may have taken the descriptor that the last `shed` let go of.
         self.acceptor.spare.refill();
         match socket::accept(&listener.socket) {
-            Ok((_socket, peer)) if self.proxy.limits.is_full() => self.turn_away(peer, Reason::LimitGlobal.into()),
+            Ok((_socket, peer)) if self.context.proxy.limits.is_full() => {
+                self.turn_away(peer, Reason::LimitGlobal.into())
+            }
             Ok((socket, peer)) => self.assign(socket, canonical(peer), listener.config.clone()),
             Err(Errno::AGAIN) => return false,
             // These belong to one client, who is gone already.
@@ -153,23 +156,30 @@ impl Worker {
         match shed {
             Ok(peer) => self.turn_away(peer, exhausted(error)),
             Err(Errno::AGAIN) => {}
-            Err(_) => self.pause_accepting(self.now + PAUSE),
+            Err(error) => {
+                warn_once!(%error, "cannot accept clients; trying again");
+                self.pause_accepting(self.context.now + PAUSE);
+            }
         }
         shed.is_ok()
     }
 
     fn turn_away(&self, peer: SocketAddr, refusal: Refusal) {
-        self.record_refusal(ClientInfo { address: canonical(peer), accepted: self.now, name: None }, None, refusal);
+        self.record_refusal(
+            ClientInfo { address: canonical(peer), accepted: self.context.now, name: None },
+            None,
+            refusal,
+        );
     }
 
-    /// The kernel wakes mostly the same worker, so each newcomer is offered to one other in turn.
+    /// The kernel wakes mostly the same worker, so each new connection is offered to one other in turn.
     /// It moves only where that one has clearly less to do, since moving costs a wake-up.
     fn assign(&mut self, socket: OwnedFd, peer: SocketAddr, listener: Arc<Listener>) {
-        let mailboxes = &self.proxy.mailboxes;
+        let mailboxes = &self.context.proxy.mailboxes;
         self.acceptor.next_peer = (self.acceptor.next_peer + 1) % (mailboxes.len() - 1).max(1);
-        let other = &mailboxes[(self.index + 1 + self.acceptor.next_peer) % mailboxes.len()];
+        let other = &mailboxes[(self.context.worker + 1 + self.acceptor.next_peer) % mailboxes.len()];
         let (own_load, other_load) = (self.mailbox().load.load(Relaxed), other.load.load(Relaxed));
-        let preread = Preread::new(Stream::new(socket), peer, listener, self.now);
+        let preread = Preread::new(Stream::new(socket), peer, listener, self.context.now);
         if own_load > other_load + other_load / 32 {
             other.load.fetch_add(1, Relaxed);
             other.post(move |worker| worker.register(preread));

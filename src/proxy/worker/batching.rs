@@ -5,10 +5,9 @@
 
 use std::time::Duration;
 
-use super::slab::Handle;
-use crate::sys::clock::Tick;
+use crate::{proxy::slab::Handle, sys::clock::Tick};
 
-/// So many connections in one period keep each other's peers busy while they wait.
+/// With this many connections active in one period, a rest delays each little: their peers have other work meanwhile.
 const CROWD: u32 = 16;
 const PERIOD: Duration = Duration::from_millis(1);
 /// A shorter rest would cost the very wake-up that it is meant to save.
@@ -31,7 +30,7 @@ impl Batching {
         self.active |= 1 << (handle.serial() % u64::BITS);
     }
 
-    /// How long to rest after the turn that began at `began`. The clock is read only if there may be a rest.
+    /// How long to rest after the iteration of the loop that began at `began`. The clock is read only if there may be a rest.
     pub fn rest_after(&mut self, began: Tick, has_spliced: bool, now: impl FnOnce() -> Tick) -> Option<Duration> {
         let age = began.since(self.period_began);
         if age >= PERIOD {
@@ -48,18 +47,18 @@ mod tests {
     use super::*;
     use crate::proxy::slab::Connections;
 
-    /// The rest after each of 30 turns, which take 30 µs and begin `apart` µs after one another.
+    /// The rest after each of 30 iterations, which take 30 µs and begin `apart` µs after one another.
     fn rests(connections: usize, apart: u64, has_spliced: bool) -> Vec<u128> {
         let (mut batching, mut table) = (Batching::new(Duration::from_micros(100)), Connections::<()>::new());
         let handles = Vec::from_iter((0..connections).map(|_| table.reserve()));
-        let turn = |nth| {
+        let iteration = |nth| {
             let began = Tick::default() + Duration::from_micros(nth * apart);
             handles.iter().for_each(|handle| batching.note_event(*handle));
             batching
                 .rest_after(began, has_spliced, || began + Duration::from_micros(30))
                 .map_or(0, |rest| rest.as_micros())
         };
-        (0..30).map(turn).collect()
+        (0..30).map(iteration).collect()
     }
 
     #[test]

@@ -1,0 +1,152 @@
+//! Finds endpoints that have vanished without a word, and resets their clients so that they go elsewhere.
+//!
+//! An endpoint is dead when a session's packets have gone unanswered for `deadBackendTimeout`, no other has heard from
+//! it, and a fresh dial fails too. The dial runs during the last seconds of that time, so it adds nothing to it.
+
+use std::{net::SocketAddr, sync::Arc, time::Duration};
+
+use foldhash::HashSet;
+use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
+use rustix::io::Errno;
+use tokio::{
+    net::TcpStream,
+    sync::{Mutex, mpsc},
+    time::{MissedTickBehavior, interval, sleep, timeout},
+};
+
+use super::Proxy;
+use crate::{
+    route::{EndpointHealth, EndpointUse, RouteStats, Routing, dial_error::DialError},
+    sys::clock::Tick,
+};
+
+const LONGEST_PROBE: Duration = Duration::from_secs(3);
+/// Several SYNs, so that a lossy link does not fail them all.
+const SYNS_PER_PROBE: u32 = 3;
+const PROBES_AT_ONCE: usize = 4;
+/// How often the endpoints that have connections are compared with their routes.
+const REVIEW_INTERVAL: Duration = Duration::from_secs(1);
+
+struct Probe {
+    address: SocketAddr,
+    health: Arc<EndpointHealth>,
+    lasts: Duration,
+}
+
+/// The workers' requests for test dials, which the control side makes.
+pub(super) struct Probes {
+    requests: mpsc::UnboundedSender<Probe>,
+    inbox: Mutex<mpsc::UnboundedReceiver<Probe>>,
+}
+
+impl Probes {
+    pub fn new() -> Self {
+        let (requests, inbox) = mpsc::unbounded_channel();
+        Self { requests, inbox: Mutex::new(inbox) }
+    }
+}
+
+impl Proxy {
+    /// For a worker, whose session has had no answer to its packets for `silence`.
+    pub(super) fn note_silence(
+        &self,
+        endpoint: &EndpointUse,
+        route: &RouteStats,
+        silence: Duration,
+        timeout: Duration,
+        now: Tick,
+    ) {
+        let (address, health) = (endpoint.address, &endpoint.health);
+        let silence = silence.min(health.silence(now));
+        let lasts = LONGEST_PROBE.min(timeout / 2);
+        if silence >= timeout && health.take_unreachable(now - 2 * lasts) {
+            endpoint.note_failure(route, DialError::Vanished, now);
+            for mailbox in &self.mailboxes {
+                mailbox.post(move |worker| {
+                    worker.update_sessions(|session, _| {
+                        if session.endpoint.address == address {
+                            session.note_dead_backend(silence);
+                        }
+                    });
+                });
+            }
+        } else if silence + lasts >= timeout && health.begin_probe(now, lasts) {
+            _ = self.probes.requests.send(Probe { address, health: health.clone(), lasts });
+        }
+    }
+
+    /// Runs for as long as the process does, on the control side.
+    pub async fn watch_backends(self: Arc<Self>) {
+        let mut inbox = self.probes.inbox.lock().await;
+        let mut running = FuturesUnordered::new();
+        let mut reviews = interval(REVIEW_INTERVAL);
+        reviews.set_missed_tick_behavior(MissedTickBehavior::Delay);
+        // Each dial holds a file descriptor.
+        let at_once = PROBES_AT_ONCE.max(self.limits.budget.control_descriptors / 16);
+        loop {
+            tokio::select! {
+                Some(probe) = inbox.recv(), if running.len() < at_once => running.push(probe.run()),
+                Some(()) = running.next() => {}
+                _ = reviews.tick() => self.ping_doubtful_endpoints(),
+            }
+        }
+    }
+
+    /// An endpoint that has left its route, or has let a dial time out, may be gone with idle connections still open.
+    /// Those that answer stay.
+    fn ping_doubtful_endpoints(&self) {
+        let is_doubtful = |(address, health): &(SocketAddr, Arc<EndpointHealth>)| {
+            health.take_doubt() | has_just_left_its_route(&self.routing, *address, health)
+        };
+        let in_use = self.routing.health.in_use().into_iter();
+        let doubtful: Arc<HashSet<SocketAddr>> =
+            Arc::new(in_use.filter(is_doubtful).map(|(address, _)| address).collect());
+        if doubtful.is_empty() {
+            return;
+        }
+        for mailbox in &self.mailboxes {
+            let doubtful = doubtful.clone();
+            mailbox.post(move |worker| {
+                worker.update_sessions(|session, context| {
+                    if doubtful.contains(&session.endpoint.address) {
+                        session.ping_backend(context.now);
+                    }
+                });
+            });
+        }
+    }
+}
+
+/// Resolving its name again covers every source of endpoints alike. It has left if it would no longer be dialled.
+fn has_just_left_its_route(routing: &Routing, address: SocketAddr, health: &EndpointHealth) -> bool {
+    let Some(name) = health.reached_by.load_full() else { return false };
+    let table = routing.table.load();
+    let mut routes = table.distinct_ports().filter_map(|port| table.lookup(port, (*name).as_ref()));
+    let is_there = routes.any(|found| {
+        let resolved = routing.resolve(&found, &found.route.request.backends, Tick::now());
+        resolved.usable().any(|endpoint| endpoint.address == address)
+    });
+    if !is_there {
+        health.reached_by.store(None);
+    }
+    !is_there
+}
+
+impl Probe {
+    async fn run(self) {
+        let dial = async |nth: u32| {
+            sleep(self.lasts / SYNS_PER_PROBE * nth).await;
+            let began = Tick::now();
+            TcpStream::connect(self.address).await.map(|_| Tick::now().since(began))
+        };
+        let dials = futures::future::select_ok((0..SYNS_PER_PROBE).map(|nth| dial(nth).boxed()));
+        let error = match timeout(self.lasts, dials).await {
+            Ok(Ok((handshake, _))) => return self.health.note_answer(Tick::now(), handshake),
+            Ok(Err(error)) => Errno::from_io_error(&error).unwrap_or(Errno::IO).into(),
+            Err(_) => DialError::TimedOut,
+        };
+        if error.is_the_endpoints_fault() {
+            self.health.note_unreachable(Tick::now());
+        }
+    }
+}

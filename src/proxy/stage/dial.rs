@@ -1,0 +1,288 @@
+//! Connects an admitted client to the first of its route's endpoints that serves it.
+//!
+//! Until a backend's first byte, all that the client has sent is still here. So where another endpoint is left and the
+//! opening may be repeated, one that accepts and then closes or stays silent costs the client only time.
+
+use std::{borrow::Cow, net::SocketAddr, sync::Arc, time::Duration};
+
+use bytes::Bytes;
+use rustix::io::Errno;
+
+use super::{
+    Context, Next, Preread, Session, Stage,
+    first_answer::FirstAnswer,
+    handshake::{Call, Handshake, Progress},
+    session::Timeouts,
+};
+use crate::{
+    api::take_over::HeaderState,
+    model::{
+        outcome::{Reason, Refusal, Side},
+        policy::Policy,
+    },
+    proxy::slab::Handle,
+    relay::{Relay, Stream},
+    route::{
+        Admitted, Candidate, EndpointUse,
+        dial_error::{DialError, exhausted},
+        limits::Slot,
+    },
+    sys::{clock::Tick, poll::EventFlags, socket},
+    wire::proxy_header::{self, canonical},
+};
+
+/// Kafka's Java client gives up after this long, so nobody is held longer for a busy endpoint.
+const LONGEST_WAIT: Duration = Duration::from_secs(10);
+
+pub struct Dial {
+    /// Kept whole, so that another endpoint or another process can start over from it.
+    preread: Preread,
+    slot: Slot,
+    policy: Arc<Policy>,
+    untried: smallvec::IntoIter<[Candidate; 2]>,
+    /// One that was left for being silent. If all the others fail, it is waited for after all.
+    slow: Option<Candidate>,
+    attempt: Option<(Attempt, Phase)>,
+    last_failure: Option<(SocketAddr, DialError)>,
+}
+
+struct Attempt {
+    endpoint: EndpointUse,
+    cross_zone: bool,
+    began: Tick,
+}
+
+enum Phase {
+    InLine,
+    Connecting(Handshake),
+    AwaitingFirstByte(Connected),
+}
+
+struct Connected {
+    backend: Stream,
+    /// How many of the first bytes it has taken.
+    sent: usize,
+    at: Tick,
+}
+
+enum Step {
+    Wait(Phase, Tick),
+    Relay(Connected),
+}
+
+impl Dial {
+    pub fn new(preread: Preread, Admitted { slot, candidates }: Admitted, policy: Arc<Policy>) -> Box<Self> {
+        let untried = candidates.into_iter();
+        Box::new(Self { preread, slot, policy, untried, slow: None, attempt: None, last_failure: None })
+    }
+
+    /// Returns whether to advance it now.
+    ///
+    /// Only its own event may replace the backend's socket in the middle of a batch. Otherwise an event of the old
+    /// socket, later in that batch, would be taken for one of the new.
+    pub fn note(&mut self, side: Side, flags: EventFlags, handle: Handle, context: &mut Context) -> bool {
+        match (side, &mut self.attempt) {
+            (Side::Client, _) => {
+                self.preread.client.note(flags);
+                if self.preread.client.readable {
+                    context.runnable.push_back(handle);
+                }
+                false
+            }
+            (Side::Backend, Some((_, Phase::Connecting(handshake)))) if handshake.has_two_sockets() => {
+                context.runnable.push_back(handle);
+                false
+            }
+            (Side::Backend, Some((_, Phase::Connecting(handshake)))) => {
+                handshake.note(flags);
+                true
+            }
+            (Side::Backend, Some((_, Phase::AwaitingFirstByte(connected)))) => {
+                connected.backend.note(flags);
+                connected.backend.readable
+            }
+            (Side::Backend, Some((_, Phase::InLine)) | None) => false,
+        }
+    }
+
+    pub fn advance(mut self: Box<Self>, handle: Handle, context: &mut Context) -> Next {
+        if self.preread.client.take_error().is_err() {
+            let route = self.slot.route.clone();
+            let refusal = Reason::ConnectFailed.because("the client gave up before an endpoint answered");
+            return Next::Refuse(self.give_up(handle, context), Some(route), refusal);
+        }
+        if self.preread.client.hung_up {
+            self.slot.mark_unpromising();
+        }
+        while let Some((attempt, phase)) = self.attempt.take().or_else(|| self.next_attempt(handle, context)) {
+            let step = self.step(&attempt, phase, handle, context);
+            if !matches!(step, Ok(Step::Wait(Phase::InLine | Phase::Connecting(_), _))) {
+                context.leave_line(&attempt, handle);
+            }
+            match step {
+                Ok(Step::Wait(phase, deadline)) => {
+                    self.attempt = Some((attempt, phase));
+                    return Next::Wait(Stage::Dialing(self), deadline);
+                }
+                Ok(Step::Relay(connected)) => return Next::Relay(self.into_session(attempt, connected, context)),
+                Err(error) => self.note_failure(&attempt, error, context.now),
+            }
+        }
+        let (route, refusal) = (self.slot.route.clone(), self.refusal());
+        Next::Refuse(self.preread, Some(route), refusal)
+    }
+
+    /// No backend has answered, so the client can start over from what is returned.
+    pub fn give_up(self, handle: Handle, context: &mut Context) -> Preread {
+        if let Some((attempt, _)) = &self.attempt {
+            context.leave_line(attempt, handle);
+        }
+        self.preread
+    }
+
+    fn next_attempt(&mut self, handle: Handle, context: &mut Context) -> Option<(Attempt, Phase)> {
+        let untried = if self.has_time(context.now) { self.untried.next() } else { None };
+        let Candidate { address, health, cross_zone } = untried.or_else(|| self.slow.take())?;
+        health.note_attempt(context.now, self.policy.connect_timeout);
+        context.dial_limiter.enter(address, handle);
+        Some((Attempt { endpoint: EndpointUse::new(address, health), cross_zone, began: context.now }, Phase::InLine))
+    }
+
+    fn step(
+        &mut self,
+        attempt: &Attempt,
+        phase: Phase,
+        handle: Handle,
+        context: &mut Context,
+    ) -> Result<Step, DialError> {
+        let deadline = attempt.deadline(self.policy.connect_timeout);
+        let wait = |phase, until: Tick, now: Tick| {
+            if now < deadline { Ok(Step::Wait(phase, until.min(deadline))) } else { Err(DialError::TimedOut) }
+        };
+        let first_bytes = self.first_bytes();
+        let call = Call { handle, endpoint: &attempt.endpoint, first_bytes: &first_bytes };
+        let handshake = match phase {
+            Phase::InLine if !context.dial_limiter.has_permit(attempt.endpoint.address, handle) => {
+                return wait(Phase::InLine, deadline, context.now);
+            }
+            Phase::InLine => Handshake::begin(&call, context)?,
+            Phase::Connecting(handshake) => handshake,
+            Phase::AwaitingFirstByte(connected) => return self.await_first_byte(connected, context.now),
+        };
+        match handshake.advance(&call, context)? {
+            Progress::Pending(handshake, redial_at) => {
+                wait(Phase::Connecting(handshake), redial_at.unwrap_or(deadline), context.now)
+            }
+            Progress::Connected(backend, sent) => {
+                let connected = Connected { backend, sent, at: context.now };
+                let has_fallback = self.has_untried(context.now) || self.slow.is_some();
+                if has_fallback && sent == first_bytes.len() && self.preread.is_repeatable() {
+                    self.await_first_byte(connected, context.now)
+                } else {
+                    Ok(Step::Relay(connected))
+                }
+            }
+        }
+    }
+
+    fn await_first_byte(&mut self, connected: Connected, now: Tick) -> Result<Step, DialError> {
+        let deadline = connected.at + self.policy.connect_timeout;
+        if connected.backend.readable || now >= deadline {
+            match socket::peek(&connected.backend) {
+                Ok(true) => return Ok(Step::Relay(connected)),
+                Err(Errno::AGAIN) => {}
+                Ok(false) | Err(_) => return Err(DialError::ClosedEarly),
+            }
+        }
+        // The backend may be waiting for whatever more the client has to say, its end included.
+        let client = &self.preread.client;
+        if client.readable && socket::peek(client) != Err(Errno::AGAIN) {
+            return Ok(Step::Relay(connected));
+        }
+        if now < deadline {
+            Ok(Step::Wait(Phase::AwaitingFirstByte(connected), deadline))
+        } else if self.preread.is_tls() && self.has_untried(now) {
+            Err(DialError::Silent)
+        } else {
+            // A plain server may well be waiting for its client to speak, and a last endpoint is never too slow.
+            Ok(Step::Relay(connected))
+        }
+    }
+
+    fn note_failure(&mut self, Attempt { endpoint, cross_zone, .. }: &Attempt, error: DialError, now: Tick) {
+        if error.is_the_endpoints_fault() {
+            endpoint.note_failure(&self.slot.route, error, now);
+        }
+        if error == DialError::Silent && self.slow.is_none() {
+            self.slow =
+                Some(Candidate { address: endpoint.address, health: endpoint.health.clone(), cross_zone: *cross_zone });
+        }
+        self.last_failure = Some((endpoint.address, error));
+    }
+
+    fn into_session(self, attempt: Attempt, Connected { backend, sent, at }: Connected, context: &Context) -> Session {
+        context.buffers.metrics.record_connect(at.since(self.named_at()));
+        let unsent = Bytes::copy_from_slice(&self.first_bytes()[sent..]);
+        let Self { preread, slot, policy, .. } = self;
+        let first_answer = FirstAnswer::due(at + policy.connect_timeout, preread.is_tls());
+        let relay = Relay::new(preread.client, backend, sent as u64, unsent);
+        let mut session = Session::new(
+            relay,
+            preread.info,
+            slot,
+            attempt.endpoint,
+            attempt.cross_zone,
+            Timeouts::of(&policy),
+            context.now,
+        );
+        session.begin(first_answer);
+        session
+    }
+
+    /// What the backend gets first. It goes in one write: a second segment could fail the
+    /// SYN cookie of a broker whose backlog is full.
+    fn first_bytes(&self) -> Cow<'_, [u8]> {
+        let Preread { client, info, listener, header, received, .. } = &self.preread;
+        let Some(version) = self.policy.send_proxy_protocol else {
+            return received.into();
+        };
+        let destination = match header {
+            HeaderState::Read { destination } => *destination,
+            _ => socket::local_address(client).map_or(listener.address, canonical),
+        };
+        [proxy_header::encode(version, info.address, destination).as_slice(), received].concat().into()
+    }
+
+    fn named_at(&self) -> Tick {
+        self.preread.named_at.unwrap_or(self.preread.info.accepted)
+    }
+
+    fn has_time(&self, now: Tick) -> bool {
+        now.since(self.named_at()) < LONGEST_WAIT.max(2 * self.policy.connect_timeout)
+    }
+
+    fn has_untried(&self, now: Tick) -> bool {
+        self.untried.len() > 0 && self.has_time(now)
+    }
+
+    fn refusal(&self) -> Refusal {
+        match self.last_failure {
+            Some((_, DialError::Exhausted(error))) => exhausted(error),
+            Some((address, error)) => Reason::ConnectFailed.with(error.problem().about(address)),
+            None => Reason::ConnectFailed.into(),
+        }
+    }
+}
+
+impl Attempt {
+    /// An endpoint that answers others is busy, not gone, so the timeout runs from its last answer.
+    fn deadline(&self, timeout: Duration) -> Tick {
+        (self.began.max(self.endpoint.health.last_answer()) + timeout).min(self.began + timeout.max(LONGEST_WAIT))
+    }
+}
+
+impl Context {
+    fn leave_line(&mut self, attempt: &Attempt, handle: Handle) {
+        self.runnable.extend(self.dial_limiter.leave(attempt.endpoint.address, handle));
+    }
+}

@@ -1,0 +1,132 @@
+//! Tells a peer that has vanished from one that is only slow, on evidence from the network.
+//!
+//! Only a side that has been written to and has not been heard since is looked at, and only at checkups. A paused
+//! reader, or a server in a long garbage collection, still has a kernel that acknowledges our packets.
+
+use std::time::Duration;
+
+use crate::{
+    model::outcome::Side,
+    relay::Relay,
+    sys::{self, clock::Tick, tcp},
+};
+
+/// A reply that takes less is not worth a system call.
+const FIRST_LOOK_AFTER: Duration = Duration::from_secs(1);
+/// A backend that has acknowledged a request, such as a long poll, is pinged for this long while its reply is awaited.
+/// By then a Kafka client has given up by itself.
+const PING_FOR: Duration = Duration::from_secs(30);
+/// Within what keepalive takes for an idle connection, since that does not run while bytes are unacknowledged.
+pub const LOST_AFTER: Duration = Duration::from_secs(85);
+const LONGEST_BACKOFF: Duration = Duration::from_secs(10);
+
+/// By the side that is watched.
+#[derive(Default)]
+pub struct Liveness([Peer; 2]);
+
+#[derive(Default)]
+struct Peer {
+    /// When we first wrote to it, since we last heard from it.
+    awaited_since: Option<Tick>,
+    keepalive: Keepalive,
+    has_short_backoff: bool,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+enum Keepalive {
+    #[default]
+    Usual,
+    Pinging,
+    Off,
+}
+
+impl Liveness {
+    /// For sockets that may have unacknowledged bytes from another process.
+    pub fn inherit(now: Tick) -> Self {
+        Self([(); 2].map(|()| Peer { awaited_since: Some(now - PING_FOR), ..Peer::default() }))
+    }
+
+    pub fn note_heard(&mut self, side: Side) {
+        self.0[side as usize].awaited_since = None;
+    }
+
+    pub fn note_written(&mut self, side: Side, now: Tick) {
+        self.0[side as usize].awaited_since.get_or_insert(now);
+    }
+
+    /// Asks the backend for a sign of life at once, even if the connection is idle.
+    pub fn ping_backend(&mut self, relay: &Relay, timeout: Duration, now: Tick) {
+        let (backend, stream) = (&mut self.0[Side::Backend as usize], relay.stream(Side::Backend));
+        if backend.keepalive == Keepalive::Usual && !stream.hung_up {
+            if sys::unsent_bytes(stream) == 0 {
+                backend.awaited_since = Some(now);
+            }
+            backend.set_keepalive(Keepalive::Pinging, relay, Side::Backend, timeout);
+        }
+    }
+
+    /// For how long the side has left our packets unanswered, if it does. With a `timeout`, it may be pinged.
+    pub fn check_up(&mut self, side: Side, relay: &Relay, timeout: Option<Duration>, now: Tick) -> Option<Duration> {
+        let (peer, stream) = (&mut self.0[side as usize], relay.stream(side));
+        let waited = peer.awaited_since.map(|since| now.since(since));
+        let was_pinging = peer.keepalive == Keepalive::Pinging;
+        let is_worth_a_look = waited.is_some_and(|waited| waited >= FIRST_LOOK_AFTER || was_pinging);
+        let silence = if is_worth_a_look { tcp::silence(stream) } else { None };
+
+        let keepalive = if stream.hung_up {
+            // A peer that has closed soon forgets the connection, and would answer a probe with a reset. That must not
+            // cut off what it had sent, however long the other side takes to read it.
+            let is_delivered = relay.has_passed_all_from(side) && sys::unsent_bytes(relay.stream(side.other())) == 0;
+            if is_delivered { Keepalive::Usual } else { Keepalive::Off }
+        } else if timeout.is_some() && is_worth_a_look && (waited < Some(PING_FOR) || was_pinging && silence.is_some())
+        {
+            Keepalive::Pinging
+        } else {
+            Keepalive::Usual
+        };
+        peer.set_keepalive(keepalive, relay, side, timeout.unwrap_or_default());
+
+        if !is_worth_a_look {
+            return None;
+        }
+        if sys::unsent_bytes(stream) == 0 {
+            if keepalive != Keepalive::Pinging {
+                peer.awaited_since = None;
+                return None;
+            }
+            // The first unanswered ping went out only after that long.
+            return silence.map(|silence| silence.saturating_sub(tcp::PING_AFTER)).min(waited);
+        }
+        if side == Side::Client && !std::mem::replace(&mut peer.has_short_backoff, true) {
+            tcp::limit_backoff(stream, LONGEST_BACKOFF);
+        }
+        silence.min(waited)
+    }
+
+    pub fn needs_checkup(&self) -> bool {
+        self.0.iter().any(|peer| peer.awaited_since.is_some() || peer.keepalive != Keepalive::Usual)
+    }
+
+    /// Leaves the sockets as another process expects to find them.
+    pub fn restore(&mut self, relay: &Relay) {
+        for (side, peer) in Side::BOTH.into_iter().zip(&mut self.0) {
+            peer.set_keepalive(Keepalive::Usual, relay, side, Duration::ZERO);
+        }
+    }
+}
+
+impl Peer {
+    fn set_keepalive(&mut self, keepalive: Keepalive, relay: &Relay, side: Side, timeout: Duration) {
+        if std::mem::replace(&mut self.keepalive, keepalive) == keepalive {
+            return;
+        }
+        match keepalive {
+            Keepalive::Usual => tcp::restore_keepalive(relay.stream(side)),
+            Keepalive::Pinging => {
+                let interval = (timeout / 10).clamp(Duration::from_secs(1), Duration::from_secs(10));
+                tcp::start_pinging(relay.stream(side), interval);
+            }
+            Keepalive::Off => tcp::stop_keepalive(relay.stream(side)),
+        }
+    }
+}

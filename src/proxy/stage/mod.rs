@@ -1,0 +1,88 @@
+//! The stages of a connection: preread, dial, session.
+//!
+//! A stage looks at its sockets and the clock afresh each time, so advancing it once too often does no harm. It says
+//! what comes next, and the worker alone files it in the table of connections.
+
+mod dial;
+mod dns_wait;
+mod first_answer;
+mod handshake;
+mod liveness;
+mod pacing;
+mod parked;
+mod preread;
+mod queues;
+mod session;
+
+use std::{collections::VecDeque, net::SocketAddr, sync::Arc};
+
+pub use dial::Dial;
+pub use parked::Parked;
+pub use preread::Preread;
+pub use session::{Session, Step};
+
+use self::{dns_wait::DnsWaiters, pacing::DialLimiter};
+use super::{Proxy, slab::Handle};
+use crate::{
+    model::{host::HostName, outcome::Refusal},
+    relay::RelayBuffers,
+    route::RouteStats,
+    sys::{clock::Tick, poll::Poller},
+};
+
+#[expect(clippy::large_enum_variant, reason = "nearly every connection is relaying, and a box would cost each one")]
+pub enum Stage {
+    Preread(Preread),
+    Dialing(Box<Dial>),
+    Relaying(Session),
+}
+
+/// What becomes of a connection that is not yet relaying.
+#[expect(clippy::large_enum_variant, reason = "it is returned and matched at once")]
+pub enum Next {
+    /// For an event, but no longer than until then.
+    Wait(Stage, Tick),
+    Dial(Box<Dial>),
+    Relay(Session),
+    /// The socket closes when the preread is dropped, with no bytes sent.
+    Refuse(Preread, Option<Arc<RouteStats>>, Refusal),
+}
+
+/// Who connected, and when.
+#[derive(Clone, Debug)]
+pub struct ClientInfo {
+    /// From the PROXY header, where there was one.
+    pub address: SocketAddr,
+    pub accepted: Tick,
+    pub name: Option<HostName>,
+}
+
+/// What a worker lends to each stage in turn.
+pub struct Context {
+    pub worker: usize,
+    pub proxy: Arc<Proxy>,
+    pub poller: Poller,
+    /// Read once for each iteration of the worker's loop.
+    pub now: Tick,
+    pub buffers: RelayBuffers,
+    /// Connections to advance without waiting for an event.
+    pub runnable: VecDeque<Handle>,
+    dial_limiter: DialLimiter,
+    dns_waiters: DnsWaiters,
+}
+
+impl Context {
+    pub fn new(worker: usize, proxy: Arc<Proxy>, poller: Poller) -> Self {
+        let budget = proxy.limits.budget;
+        Self {
+            worker,
+            proxy,
+            poller,
+            now: Tick::now(),
+            buffers: RelayBuffers::new(budget.pipes_per_worker),
+            runnable: VecDeque::new(),
+            dial_limiter: DialLimiter::new(budget.workers),
+            dns_waiters: DnsWaiters::default(),
+        }
+    }
+}

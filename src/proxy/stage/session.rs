@@ -1,0 +1,304 @@
+//! An established connection: its relay, its stats, its timeouts and its checkups.
+
+use std::{sync::atomic::Ordering::Relaxed, time::Duration};
+
+use super::{
+    ClientInfo, Context,
+    first_answer::FirstAnswer,
+    liveness::{LOST_AFTER, Liveness},
+    queues::Queues,
+};
+use crate::{
+    model::{
+        outcome::{Outcome, Side},
+        policy::Policy,
+    },
+    proxy::closing::Closing,
+    relay::{Progress, Relay},
+    route::{
+        EndpointUse,
+        limits::{Slot, SocketMemory},
+    },
+    sys::clock::Tick,
+    telemetry::connection_log::{ConnectionLog, Ended},
+};
+
+/// After one side fails, how long the other may stall before it is reset without the last bytes.
+const TAIL_PATIENCE: Duration = Duration::from_secs(3);
+const TAIL_POLL: Duration = Duration::from_millis(5);
+/// How often a session with something going on has its queues and its peers looked at. An idle one has no timer.
+const CHECKUP_INTERVAL: Duration = Duration::from_secs(1);
+const CHECKUP_INTERVAL_WHILE_SILENT: Duration = Duration::from_millis(250);
+
+pub struct Session {
+    pub relay: Relay,
+    pub info: ClientInfo,
+    pub slot: Slot,
+    pub endpoint: EndpointUse,
+    pub cross_zone: bool,
+    pub(super) timeouts: Timeouts,
+    pub last_progress: Tick,
+    pub closing: Option<Closing>,
+    pub is_runnable: bool,
+    /// The relay's state when progress was last looked for.
+    mark: ProgressMark,
+    /// What the kernel held for the peers when a timeout was last due.
+    queued_at_timeout: u32,
+    /// Both sides have finished, and the kernel still holds much for one of them.
+    is_lingering: bool,
+    first_answer: FirstAnswer,
+    checkup_at: Option<Tick>,
+    queues: Queues,
+    pub(super) liveness: Liveness,
+}
+
+/// As they were when it connected, so that no reload closes it.
+#[derive(Clone, Copy)]
+pub struct Timeouts {
+    pub idle: Option<Duration>,
+    pub half_close: Duration,
+    pub dead_backend: Option<Duration>,
+}
+
+#[derive(Clone, Copy, Default, PartialEq)]
+struct ProgressMark {
+    delivered: [u64; 2],
+    half_closed: bool,
+    unacknowledged_tail: Option<u32>,
+}
+
+pub enum Step {
+    Wait,
+    /// More can be done, but others should go first.
+    Yield,
+    End(Outcome),
+}
+
+impl Timeouts {
+    pub fn of(policy: &Policy) -> Self {
+        Self {
+            idle: policy.idle_timeout,
+            half_close: policy.half_close_timeout,
+            dead_backend: policy.dead_backend_timeout,
+        }
+    }
+}
+
+impl ProgressMark {
+    fn of(relay: &Relay) -> Self {
+        let unacknowledged_tail = relay.unacknowledged_tail().map(|bytes| bytes as u32);
+        Self { delivered: relay.delivered(), half_closed: relay.is_half_closed(), unacknowledged_tail }
+    }
+}
+
+impl Session {
+    pub(super) fn new(
+        relay: Relay,
+        info: ClientInfo,
+        slot: Slot,
+        endpoint: EndpointUse,
+        cross_zone: bool,
+        timeouts: Timeouts,
+        last_progress: Tick,
+    ) -> Self {
+        endpoint.note_name(info.name.as_ref());
+        Self {
+            relay,
+            info,
+            slot,
+            endpoint,
+            cross_zone,
+            timeouts,
+            last_progress,
+            closing: None,
+            is_runnable: false,
+            mark: ProgressMark::default(),
+            queued_at_timeout: 0,
+            is_lingering: false,
+            first_answer: FirstAnswer::Overdue,
+            checkup_at: None,
+            queues: Queues::default(),
+            liveness: Liveness::default(),
+        }
+    }
+
+    /// For a new connection.
+    pub(super) fn begin(&mut self, first_answer: FirstAnswer) {
+        self.slot.route.total.fetch_add(1, Relaxed);
+        self.first_answer = first_answer;
+    }
+
+    /// For one that was parked. What it has relayed so far is counted already.
+    pub(super) fn resume(&mut self, now: Tick) {
+        self.mark = ProgressMark::of(&self.relay);
+        if self.mark.delivered[Side::Backend as usize] > 0 {
+            self.first_answer = FirstAnswer::Settled;
+        }
+        (self.queues, self.liveness) = (Queues::inherit(&mut self.relay), Liveness::inherit(now));
+        self.checkup_at = Some(now + CHECKUP_INTERVAL);
+    }
+
+    pub fn advance(&mut self, context: &mut Context) -> Step {
+        let was_idle = self.checkup_at.is_none();
+        self.queues.bound_before_reading(&mut self.relay, &context.proxy.limits.socket_memory, was_idle);
+        let progress = self.relay.advance(&mut context.buffers, context.now);
+        self.note_progress(context.now);
+        self.first_answer.update(&self.relay, &self.endpoint, &mut self.slot, context.now);
+        match progress {
+            Progress::Finished(outcome) if !self.lingers(outcome) => return Step::End(outcome),
+            Progress::Finished(_) => self.slot.leave_caps(),
+            _ if self.relay.stream(Side::Client).has_failed => self.slot.leave_caps(),
+            _ => {}
+        }
+        self.queues.sample_if_due(&self.relay, &mut self.slot);
+        if progress == Progress::TurnOver { Step::Yield } else { Step::Wait }
+    }
+
+    pub fn on_deadline(&mut self, context: &mut Context) -> Step {
+        let now = context.now;
+        // If the process was paused, what came in time may not have had its event yet.
+        if self.due_end(now).is_some() || self.first_answer.deadline().is_some_and(|due| due <= now) {
+            self.relay.look_again();
+        }
+        if self.checkup_at.is_some_and(|due| due <= now) {
+            self.check_up(context);
+        }
+        let step = self.advance(context);
+        match self.due_end(now) {
+            _ if matches!(step, Step::End(_)) => step,
+            Some(Outcome::IdleTimeout | Outcome::HalfCloseTimeout) if self.is_still_being_read() => {
+                self.last_progress = now;
+                step
+            }
+            Some(outcome) => Step::End(self.relay.prepare_to_close(outcome)),
+            None => step,
+        }
+    }
+
+    pub fn next_wake(&self, now: Tick) -> Option<Tick> {
+        if self.relay.has_failed() {
+            return Some(now + TAIL_POLL);
+        }
+        let end = self.next_end().map(|(due, _)| due);
+        [end, self.checkup_at, self.first_answer.deadline()].into_iter().flatten().min()
+    }
+
+    pub fn tighten(&mut self, memory: &SocketMemory) {
+        self.queues.tighten(&mut self.relay, memory);
+    }
+
+    pub fn ping_backend(&mut self, now: Tick) {
+        if let Some(timeout) = self.timeouts.dead_backend {
+            self.liveness.ping_backend(&self.relay, timeout, now);
+            self.checkup_at.get_or_insert(now + CHECKUP_INTERVAL);
+        }
+    }
+
+    /// Another session has found its endpoint dead, after this long a silence.
+    pub fn note_dead_backend(&mut self, silence: Duration) {
+        // A backend that had finished has only its last bytes left to deliver.
+        if self.timeouts.dead_backend.is_some_and(|timeout| timeout <= silence)
+            && !self.relay.stream(Side::Backend).hung_up
+        {
+            self.relay.give_up_on(Side::Backend);
+        }
+    }
+
+    pub fn end(self, outcome: Outcome, log: &ConnectionLog, now: Tick) {
+        let Self { relay, info, slot, endpoint, .. } = self;
+        slot.route.count_end(outcome);
+        if log.logs_connections {
+            log.ended(Ended {
+                client: info.address,
+                name: info.name,
+                route: slot.route.label.clone(),
+                endpoint: endpoint.address,
+                outcome,
+                age: now.since(info.accepted),
+                bytes: relay.delivered(),
+            });
+        }
+        // The slot is free before the client sees the close, so it can come straight back.
+        drop((slot, endpoint));
+        drop(relay);
+    }
+
+    fn note_progress(&mut self, now: Tick) {
+        let mark = ProgressMark::of(&self.relay);
+        if mark == self.mark {
+            return;
+        }
+        let moved = Side::BOTH.map(|from| (from, mark.delivered[from as usize] - self.mark.delivered[from as usize]));
+        let moved = || moved.into_iter().filter(|(_, bytes)| *bytes > 0);
+        for (from, bytes) in moved() {
+            self.slot.route.bytes[from as usize].fetch_add(bytes, Relaxed);
+            if self.cross_zone {
+                self.slot.route.cross_zone_bytes.fetch_add(bytes, Relaxed);
+            }
+            self.queues.note_moved(from, bytes);
+            self.liveness.note_heard(from);
+        }
+        moved().for_each(|(from, _)| self.liveness.note_written(from.other(), now));
+        (self.mark, self.last_progress) = (mark, now);
+        self.checkup_at.get_or_insert(now + CHECKUP_INTERVAL);
+    }
+
+    fn check_up(&mut self, context: &mut Context) {
+        let (memory, now) = (&context.proxy.limits.socket_memory, context.now);
+        // An endpoint whose backlog is full drops a test dial too, and is not dead while it answers anyone.
+        if self.queues.has_moved_from(Side::Backend) && self.relay.held_from(Side::Backend) == 0 {
+            self.endpoint.health.note_heard(now - CHECKUP_INTERVAL);
+        }
+        let has_queues = self.queues.check_up(&mut self.relay, &mut self.slot, memory, &mut context.buffers);
+        let mut interval = CHECKUP_INTERVAL;
+
+        if self.liveness.check_up(Side::Client, &self.relay, None, now) >= Some(LOST_AFTER) {
+            self.relay.give_up_on(Side::Client);
+        }
+        let silence = self.liveness.check_up(Side::Backend, &self.relay, self.timeouts.dead_backend, now);
+        if let (Some(silence), Some(timeout)) = (silence, self.timeouts.dead_backend) {
+            interval = CHECKUP_INTERVAL_WHILE_SILENT;
+            context.proxy.note_silence(&self.endpoint, &self.slot.route, silence, timeout, now);
+            // The endpoint answers others, so it is this one connection that the network has lost.
+            if silence >= LOST_AFTER.max(2 * timeout) {
+                self.relay.give_up_on(Side::Backend);
+            }
+        }
+        self.checkup_at = (has_queues || self.liveness.needs_checkup()).then_some(now + interval);
+    }
+
+    /// A closed socket would keep its queue in the kernel, where no budget counts it and a paused reader may lose it.
+    fn lingers(&mut self, outcome: Outcome) -> bool {
+        let has_tail = outcome == Outcome::Closed
+            && (self.is_lingering || self.queues.may_hold_much(&self.slot))
+            && self.relay.queued_bytes() > 0;
+        if has_tail && !std::mem::replace(&mut self.is_lingering, true) {
+            self.relay.shut_down();
+        }
+        has_tail
+    }
+
+    /// The first timeout that will end it if nothing more happens.
+    fn next_end(&self) -> Option<(Tick, Outcome)> {
+        let after = |timeout, outcome| (self.last_progress + timeout, outcome);
+        let ends = [
+            self.timeouts.idle.map(|timeout| after(timeout, Outcome::IdleTimeout)),
+            self.mark.half_closed.then(|| after(self.timeouts.half_close, Outcome::HalfCloseTimeout)),
+            // The relay puts the failure in place of this outcome.
+            self.relay.has_failed().then(|| after(TAIL_PATIENCE, Outcome::Closed)),
+            self.closing.map(|closing| closing.due(self.last_progress, self.relay.holds_bytes())),
+        ];
+        ends.into_iter().flatten().min_by_key(|(due, _)| *due)
+    }
+
+    fn due_end(&self, now: Tick) -> Option<Outcome> {
+        let (due, outcome) = self.next_end()?;
+        (due <= now).then_some(outcome)
+    }
+
+    /// A slow reader can take long to make room for another write, and is not idle meanwhile.
+    fn is_still_being_read(&mut self) -> bool {
+        let queued = self.relay.queued_bytes() as u32;
+        std::mem::replace(&mut self.queued_at_timeout, queued) != queued
+    }
+}

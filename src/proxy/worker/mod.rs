@@ -1,0 +1,298 @@
+//! One worker's loop: events, then deadlines, then the connections that had more to do.
+//!
+//! Only this module and its children touch the table of connections.
+
+mod accept;
+mod batching;
+mod parking;
+mod pending;
+mod pressure;
+
+use std::{
+    ops::Range,
+    sync::{atomic::Ordering::Relaxed, mpsc::Receiver},
+    thread,
+    time::Duration,
+};
+
+use self::{accept::Acceptor, batching::Batching, pending::Pending};
+use super::{
+    Job, Mailbox,
+    closing::Closing,
+    slab::{Connections, Handle},
+    stage::{ClientInfo, Context, Next, Preread, Session, Stage, Step},
+};
+use crate::{
+    model::outcome::{Outcome, Reason, Refusal, Side},
+    route::{RouteStats, dial_error::exhausted},
+    sys::{
+        self,
+        clock::Tick,
+        poll::{Event, EventFlags},
+    },
+    telemetry::{connection_log::Refused, logging::warn_once},
+};
+
+pub const WAKER_TOKEN: u64 = u64::MAX;
+/// Plus the listener's index.
+const LISTENER_TOKEN: u64 = 1 << 63;
+
+const EVENTS_PER_ITERATION: usize = 256;
+/// Deadlines that fall together must not hold up the traffic.
+const DEADLINES_PER_ITERATION: usize = 256;
+/// Shorter than the usual, so that traffic does not wait behind a scrape or a relist on the same core.
+const TIME_SLICE: Duration = Duration::from_micros(300);
+const PAUSE_AFTER_POLL_ERROR: Duration = Duration::from_millis(10);
+
+pub struct Worker {
+    pub context: Context,
+    /// While draining, when the last connection must be gone.
+    pub drain_ends: Option<Tick>,
+    connections: Connections<Stage>,
+    acceptor: Acceptor,
+    pending: Pending,
+    batching: Batching,
+}
+
+impl Worker {
+    pub fn new(context: Context, batch_window: Duration) -> Self {
+        Self {
+            context,
+            drain_ends: None,
+            connections: Connections::new(),
+            acceptor: Acceptor::new(),
+            pending: Pending::default(),
+            batching: Batching::new(batch_window),
+        }
+    }
+
+    pub fn run(mut self, inbox: &Receiver<Job>) {
+        let mut events = Vec::with_capacity(EVENTS_PER_ITERATION);
+        sys::process::make_sleeps_exact();
+        sys::request_time_slice(TIME_SLICE);
+        loop {
+            let timeout = self.time_to_sleep();
+            if let Err(error) = self.context.poller.wait(&mut events, timeout) {
+                warn_once!(%error, "epoll_wait fails, so no traffic moves; check the seccomp profile");
+                thread::sleep(PAUSE_AFTER_POLL_ERROR);
+            }
+            let began = Tick::now();
+            self.context.now = began;
+            let carried_over = self.context.runnable.len();
+            for event in &events {
+                match event.data.u64() {
+                    WAKER_TOKEN => inbox.try_iter().for_each(|job| job(&mut self)),
+                    token @ LISTENER_TOKEN.. => self.accept_some((token - LISTENER_TOKEN) as usize),
+                    token => self.on_event(Handle::from_token(token), event.flags),
+                }
+            }
+            for _ in 0..DEADLINES_PER_ITERATION {
+                let Some(handle) = self.connections.pop_due(self.context.now) else { break };
+                self.on_deadline(handle);
+            }
+            for _ in 0..carried_over {
+                let Some(handle) = self.context.runnable.pop_front() else { break };
+                self.on_runnable(handle);
+            }
+            self.watch_memory();
+            self.rest_after(began, &events);
+        }
+    }
+
+    /// One past the last place in the table that may be in use.
+    pub fn extent(&self) -> usize {
+        self.connections.extent()
+    }
+
+    /// The established connections in some places of the table, so that a long walk can be done in short steps.
+    pub fn sessions(&self, places: Range<usize>) -> impl Iterator<Item = (Handle, &Session)> {
+        self.connections.within(places).filter_map(|(handle, stage)| match stage {
+            Stage::Relaying(session) => Some((handle, session)),
+            Stage::Preread(_) | Stage::Dialing(_) => None,
+        })
+    }
+
+    /// The change may make the session want an earlier wake-up.
+    pub fn update_session(&mut self, handle: Handle, change: impl FnOnce(&mut Session, &Context)) {
+        if let Some(Stage::Relaying(session)) = self.connections.get(handle) {
+            change(session, &self.context);
+            if let Some(wake) = session.next_wake(self.context.now) {
+                self.connections.wake_by(handle, wake);
+            }
+        }
+    }
+
+    pub fn update_sessions(&mut self, mut change: impl FnMut(&mut Session, &Context)) {
+        for place in 0..self.extent() {
+            if let Some(handle) = self.connections.handle_at(place) {
+                self.update_session(handle, &mut change);
+            }
+        }
+    }
+
+    fn rest_after(&mut self, began: Tick, events: &[Event]) {
+        let has_spliced = std::mem::take(&mut self.context.buffers.has_spliced);
+        // An iteration accepts only a few clients, so more may be waiting.
+        let has_accepted = || events.iter().any(|event| event.data.u64() >= LISTENER_TOKEN);
+        if let Some(rest) = self.batching.rest_after(began, has_spliced, Tick::now)
+            && self.context.runnable.is_empty()
+            && !has_accepted()
+        {
+            thread::sleep(rest);
+        }
+    }
+
+    fn time_to_sleep(&mut self) -> Option<Duration> {
+        let now = self.context.now;
+        let chores = [
+            self.resume_accepting_when_due(),
+            self.context.buffers.pipes.close_unused(now),
+            self.connections.next_deadline(),
+        ];
+        if !self.context.runnable.is_empty() {
+            return Some(Duration::ZERO);
+        }
+        chores.into_iter().flatten().min().map(|due| due.since(now))
+    }
+
+    fn on_event(&mut self, (handle, side): (Handle, Side), flags: EventFlags) {
+        self.batching.note_event(handle);
+        match self.connections.get(handle) {
+            None => {}
+            Some(Stage::Relaying(session)) => {
+                session.relay.note(side, flags);
+                // One that has yielded waits for the others.
+                if !session.is_runnable {
+                    self.step_session(handle, Session::advance);
+                }
+            }
+            Some(Stage::Preread(preread)) => {
+                preread.client.note(flags);
+                if preread.wants_to_read() {
+                    self.advance(handle);
+                }
+            }
+            Some(Stage::Dialing(dial)) => {
+                if dial.note(side, flags, handle, &mut self.context) {
+                    self.advance(handle);
+                }
+            }
+        }
+    }
+
+    fn on_deadline(&mut self, handle: Handle) {
+        match self.connections.get(handle) {
+            Some(Stage::Relaying(_)) => self.step_session(handle, Session::on_deadline),
+            _ => self.advance(handle),
+        }
+    }
+
+    fn on_runnable(&mut self, handle: Handle) {
+        match self.connections.get(handle) {
+            Some(Stage::Relaying(session)) => {
+                session.is_runnable = false;
+                self.step_session(handle, Session::advance);
+            }
+            _ => self.advance(handle),
+        }
+    }
+
+    /// Takes in a client that is already counted in this worker's load.
+    fn register(&mut self, preread: Preread) {
+        let handle = self.connections.reserve();
+        let next = match self.context.poller.watch_stream(&preread.client, handle.token(Side::Client)) {
+            Ok(()) => preread.advance(handle, &mut self.context),
+            Err(error) => Next::Refuse(preread, None, exhausted(error)),
+        };
+        self.follow(handle, next);
+    }
+
+    /// Moves a connection that is not yet relaying as far as it can go.
+    fn advance(&mut self, handle: Handle) {
+        let next = match self.take(handle) {
+            Some(Stage::Preread(preread)) => preread.advance(handle, &mut self.context),
+            Some(Stage::Dialing(dial)) => dial.advance(handle, &mut self.context),
+            Some(Stage::Relaying(session)) => Next::Relay(session),
+            None => return,
+        };
+        self.follow(handle, next);
+    }
+
+    /// Puts a connection that was taken out back into its place, or gives the place up.
+    fn follow(&mut self, handle: Handle, next: Next) {
+        match next {
+            Next::Wait(stage, deadline) => {
+                if let Stage::Preread(preread) = &stage {
+                    self.pending.add(handle, preread, &self.context.proxy);
+                }
+                self.connections.put(handle, stage);
+                self.connections.set_deadline(handle, Some(deadline));
+                self.trim_pending();
+            }
+            Next::Dial(dial) => {
+                self.reclaim_descriptors();
+                let next = dial.advance(handle, &mut self.context);
+                self.follow(handle, next);
+            }
+            Next::Relay(mut session) => {
+                session.closing = self.drain_ends.map(|end| Closing::by(end, Outcome::Drained));
+                self.connections.put(handle, Stage::Relaying(session));
+                self.connections.set_deadline(handle, None);
+                self.step_session(handle, Session::advance);
+            }
+            Next::Refuse(preread, route, refusal) => {
+                self.record_refusal(preread.info, route.as_deref(), refusal);
+                self.release(handle);
+            }
+        }
+    }
+
+    fn step_session(&mut self, handle: Handle, step: impl FnOnce(&mut Session, &mut Context) -> Step) {
+        let Some(Stage::Relaying(session)) = self.connections.get(handle) else {
+            return;
+        };
+        match step(session, &mut self.context) {
+            Step::End(outcome) => return self.end(handle, outcome),
+            Step::Yield if !session.is_runnable => {
+                session.is_runnable = true;
+                self.context.runnable.push_back(handle);
+            }
+            Step::Yield | Step::Wait => {}
+        }
+        if let Some(wake) = session.next_wake(self.context.now) {
+            self.connections.wake_by(handle, wake);
+        }
+    }
+
+    fn end(&mut self, handle: Handle, outcome: Outcome) {
+        if let Some(Stage::Relaying(session)) = self.connections.take(handle) {
+            session.end(outcome, &self.context.proxy.log, self.context.now);
+            self.release(handle);
+        }
+    }
+
+    fn take(&mut self, handle: Handle) -> Option<Stage> {
+        let stage = self.connections.take(handle)?;
+        if let Stage::Preread(preread) = &stage {
+            self.pending.remove(handle, preread, &self.context.proxy);
+        }
+        Some(stage)
+    }
+
+    fn release(&mut self, handle: Handle) {
+        self.connections.remove(handle);
+        self.mailbox().load.fetch_sub(1, Relaxed);
+    }
+
+    fn record_refusal(&self, info: ClientInfo, route: Option<&RouteStats>, refusal: Refusal) {
+        let proxy = &self.context.proxy;
+        route.unwrap_or(&proxy.routing.stats.unrouted).count_refusal(refusal.reason);
+        if refusal.reason != Reason::Empty {
+            proxy.log.refused(Refused { at: self.context.now, client: info.address, name: info.name, refusal });
+        }
+    }
+
+    fn mailbox(&self) -> &Mailbox {
+        &self.context.proxy.mailboxes[self.context.worker]
+    }
+}

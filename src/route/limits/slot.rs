@@ -1,0 +1,95 @@
+//! One connection's place under every limit. Whatever it holds is given back when it is dropped.
+
+use std::{
+    net::IpAddr,
+    sync::{Arc, atomic::Ordering::Relaxed},
+};
+
+use super::{Clients, Limits, loops::HelloKey};
+use crate::route::RouteStats;
+
+#[derive(Debug)]
+pub struct Slot {
+    limits: Arc<Limits>,
+    pub route: Arc<RouteStats>,
+    client: IpAddr,
+    is_under_caps: bool,
+    is_unpromising: bool,
+    unanswered_hello: Option<HelloKey>,
+    socket_memory: u32,
+}
+
+impl Slot {
+    /// The caller has counted it in the gateway's total.
+    pub(super) fn new(limits: &Arc<Limits>, route: &Arc<RouteStats>, clients: &mut Clients, client: IpAddr) -> Self {
+        clients.add(client);
+        route.active.fetch_add(1, Relaxed);
+        Self {
+            limits: limits.clone(),
+            route: route.clone(),
+            client,
+            is_under_caps: true,
+            is_unpromising: false,
+            unanswered_hello: None,
+            socket_memory: 0,
+        }
+    }
+
+    pub(in crate::route) fn await_answer(&mut self, hello: Option<HelloKey>) {
+        if let Some(hello) = hello {
+            self.limits.loops.enter(hello);
+        }
+        self.unanswered_hello = hello;
+    }
+
+    /// For a connection whose backend has not answered and is unlikely to. A route may hold only a share of those.
+    pub fn mark_unpromising(&mut self) {
+        self.set_unpromising(true);
+    }
+
+    pub fn note_answered(&mut self) {
+        self.set_unpromising(false);
+        if let Some(hello) = self.unanswered_hello.take() {
+            self.limits.loops.leave(hello, true);
+        }
+    }
+
+    /// Once a connection is over for its client, the client may open another while our last bytes are delivered.
+    pub fn leave_caps(&mut self) {
+        if std::mem::take(&mut self.is_under_caps) {
+            let mut clients = self.route.clients.lock();
+            clients.remove(self.client);
+            self.route.active.fetch_sub(1, Relaxed);
+        }
+    }
+
+    pub fn socket_memory(&self) -> u32 {
+        self.socket_memory
+    }
+
+    pub fn set_socket_memory(&mut self, bytes: u32) {
+        if bytes != self.socket_memory {
+            self.limits.socket_memory.replace(self.socket_memory, bytes);
+            self.socket_memory = bytes;
+        }
+    }
+
+    fn set_unpromising(&mut self, is_unpromising: bool) {
+        if std::mem::replace(&mut self.is_unpromising, is_unpromising) != is_unpromising {
+            let mut clients = self.route.clients.lock();
+            clients.unpromising = clients.unpromising.saturating_add_signed(if is_unpromising { 1 } else { -1 });
+        }
+    }
+}
+
+impl Drop for Slot {
+    fn drop(&mut self) {
+        self.leave_caps();
+        self.set_unpromising(false);
+        self.set_socket_memory(0);
+        if let Some(hello) = self.unanswered_hello {
+            self.limits.loops.leave(hello, false);
+        }
+        self.limits.active.fetch_sub(1, Relaxed);
+    }
+}

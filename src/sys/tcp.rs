@@ -1,0 +1,107 @@
+//! What the kernel knows about a TCP connection, and the knobs that bound its queues.
+//!
+//! The setters are best efforts: they fail only on a socket that is dead, or on a kernel that lacks the option.
+
+use std::{os::fd::AsFd, sync::LazyLock, time::Duration};
+
+use libc::{IPPROTO_TCP, SOL_SOCKET};
+use rustix::net::sockopt;
+use socket2::{Domain, SockRef, Socket, TcpKeepalive, Type};
+
+use super::raw;
+
+const SO_MEMINFO: i32 = 55;
+/// Since Linux 5.14.
+const SO_BUF_LOCK: i32 = 72;
+/// Since Linux 6.15.
+const TCP_RTO_MAX_MS: i32 = 44;
+
+/// Probes begin well before a cloud load balancer forgets an idle connection (240 s and up).
+pub(super) const KEEPALIVE: TcpKeepalive =
+    TcpKeepalive::new().with_time(Duration::from_secs(60)).with_interval(Duration::from_secs(10)).with_retries(3);
+/// How long a pinged connection must be quiet before its first probe.
+pub const PING_AFTER: Duration = Duration::from_secs(1);
+
+/// In bytes as the kernel charges them, which is more than their payload.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Memory {
+    pub received: u32,
+    pub receive_buffer: u32,
+    pub to_send: u32,
+}
+
+pub fn memory(socket: impl AsFd) -> Memory {
+    let [received, receive_buffer, _, _, _, to_send] =
+        raw::get_option(socket, SOL_SOCKET, SO_MEMINFO).unwrap_or_default();
+    Memory { received, receive_buffer, to_send }
+}
+
+/// For how long nothing has come from a peer that has left several packets in a row unanswered.
+///
+/// `None` for a peer that only does not read: its kernel answers our probes of its closed window.
+pub fn silence(socket: impl AsFd) -> Option<Duration> {
+    let info = raw::tcp_info(socket)?;
+    let heard_millis_ago = info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv);
+    let is_retransmitting = info.tcpi_retransmits >= 2 && info.tcpi_last_data_sent < heard_millis_ago;
+    let is_probing = info.tcpi_probes >= 3;
+    (is_retransmitting || is_probing).then(|| Duration::from_millis(heard_millis_ago.into()))
+}
+
+/// Has the kernel probe a quiet connection often, and leaves it to the caller to give up.
+pub fn start_pinging(socket: impl AsFd, interval: Duration) {
+    let often = TcpKeepalive::new().with_time(PING_AFTER).with_interval(interval).with_retries(127);
+    _ = SockRef::from(&socket).set_tcp_keepalive(&often);
+}
+
+pub fn restore_keepalive(socket: impl AsFd) {
+    _ = SockRef::from(&socket).set_tcp_keepalive(&KEEPALIVE);
+}
+
+pub fn stop_keepalive(socket: impl AsFd) {
+    _ = sockopt::set_socket_keepalive(socket, false);
+}
+
+/// Retransmissions and window probes otherwise back off to one in two minutes.
+pub fn limit_backoff(socket: impl AsFd, longest: Duration) {
+    _ = raw::set_option(socket, IPPROTO_TCP, TCP_RTO_MAX_MS, longest.as_millis() as u32);
+}
+
+/// Fixes the receive buffer, which ends the kernel's tuning of it. `net.core.rmem_max` caps it.
+pub fn fix_receive_buffer(socket: impl AsFd, bytes: u32) {
+    // With a window below one segment, the sender would wait for its persist timer each time.
+    let bytes = bytes.max(3 * SockRef::from(&socket).tcp_mss().unwrap_or(0));
+    // The kernel doubles the number, to allow for its own overhead.
+    _ = sockopt::set_socket_recv_buffer_size(&socket, bytes as usize / 2);
+    _ = raw::set_option(&socket, IPPROTO_TCP, libc::TCP_WINDOW_CLAMP, bytes);
+}
+
+/// Gives the receive buffer back to the kernel's tuning. That grows it only past the best rate that the connection has
+/// ever had, so it is first made as large as `bytes`.
+pub fn release_receive_buffer(socket: impl AsFd, bytes: u32) {
+    fix_receive_buffer(&socket, bytes);
+    _ = raw::set_option(&socket, SOL_SOCKET, SO_BUF_LOCK, 0);
+}
+
+/// Before connecting: makes the first window small, and leaves the kernel free to grow it.
+pub(super) fn start_small(socket: &Socket, bytes: u32) {
+    // Otherwise the small buffer would also fix a small window scale, for good.
+    static CAN_RELEASE: LazyLock<bool> = LazyLock::new(|| {
+        Socket::new(Domain::IPV4, Type::STREAM, None)
+            .is_ok_and(|probe| raw::set_option(&probe, SOL_SOCKET, SO_BUF_LOCK, 0).is_ok())
+    });
+    if *CAN_RELEASE {
+        _ = socket.set_recv_buffer_size(bytes as usize / 2);
+        _ = raw::set_option(socket, SOL_SOCKET, SO_BUF_LOCK, 0);
+    }
+    // Several segments must fit in that window, on loopback and with jumbo frames too.
+    _ = socket.set_tcp_mss(bytes / 4);
+}
+
+/// How many bytes may wait to be sent. Those in flight do not count. Zero is the system's default.
+pub fn limit_unsent(socket: impl AsFd, bytes: u32) {
+    _ = SockRef::from(&socket).set_tcp_notsent_lowat(bytes);
+}
+
+pub fn unsent_limit(socket: impl AsFd) -> u32 {
+    SockRef::from(&socket).tcp_notsent_lowat().unwrap_or(0)
+}
