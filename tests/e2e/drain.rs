@@ -40,7 +40,7 @@ fn it_stops_accepting_and_exits_as_soon_as_no_connection_is_left() {
 
 #[test]
 fn connections_close_in_order_as_a_trickle() {
-    let (mut gateway, _backend) = gateway("{over: 3s}");
+    let (mut gateway, _backend) = gateway("{over: 6s}");
     let connections: Vec<_> = (0..30).map(|_| gateway.connect("a.example")).collect();
     let began = Instant::now();
     gateway.process.signal(Signal::TERM);
@@ -56,7 +56,9 @@ fn connections_close_in_order_as_a_trickle() {
 
     // A slow machine can only make a close later, so the pace is a lower bound.
     ends.sort_by(f64::total_cmp);
-    assert!((0..).zip(&ends).all(|(nth, end)| *end >= 0.08 * f64::from(nth)), "{ends:?}");
+    assert!((0..).zip(&ends).all(|(nth, end)| *end >= 0.16 * f64::from(nth)), "{ends:?}");
+    // Nor do they all go together at the end: by plan, the first and the last third are 1.9 s apart.
+    assert!(ends[20] - ends[9] > 0.5, "{ends:?}");
 }
 
 #[test]

@@ -1,9 +1,12 @@
 //! Brokers that do not answer, or not fast enough.
 
-use std::io::Write;
+use std::{io::Write, net::TcpListener};
 
 use crate::rig::{
     backend::{black_hole, refusing},
+    client::{expect, prepare},
+    link::Link,
+    process::command,
     *,
 };
 
@@ -41,12 +44,41 @@ fn a_sole_endpoint_is_dialled_again_at_once_after_a_failure() {
 }
 
 #[test]
-fn a_storm_of_reconnects_gets_through_a_backlog_of_50() {
-    let broker = Backend::with_backlog("127.0.0.1:0", "broker", 50);
-    let gateway = Launch::new().route("a.example", broker.address).start();
-    let storm: Vec<_> = (0..600).map(|_| gateway.dial()).collect();
-    storm.iter().for_each(|mut stream| stream.write_all(&hello("a.example")).unwrap());
-    let served: Vec<_> =
-        storm.into_iter().filter_map(|stream| Connection::finish(stream, &hello("a.example"))).collect();
-    assert_eq!(served.len(), 600);
+fn a_storm_of_reconnects_waits_in_line_for_a_backlog_of_50() {
+    isolated(|| {
+        let broker = TcpListener::bind("10.244.0.2:9095").unwrap();
+        socket2::SockRef::from(&broker).listen(50).unwrap();
+        let gateway =
+            Launch::new().config("defaults: {connectTimeout: 1m}").route("a.example", "10.244.0.2:9095").start();
+        let storm: Vec<_> = (0..600).map(|_| gateway.dial()).collect();
+        storm.iter().for_each(|mut stream| stream.write_all(&hello("a.example")).unwrap());
+
+        // The broker accepts nobody yet. Each of 32 handshakes has its first SYN out, and perhaps a repeat.
+        becomes(|| gateway.active(), 600);
+        let calling = run(&mut command("ss -tH state syn-sent dport = :9095")).success().lines().count();
+        assert!((1..=64).contains(&calling), "{calling}");
+
+        let mut served = Vec::new();
+        while served.len() < storm.len() {
+            // A repeated SYN may be answered too, and its connection is then closed with no bytes.
+            let stream = prepare(broker.accept().unwrap().0);
+            if stream.peek(&mut [0]).is_ok_and(|count| count > 0) {
+                expect(&stream, &hello("a.example"));
+                served.push(stream);
+            }
+        }
+        assert_eq!(gateway.refused("connect_failed"), 0);
+    });
+}
+
+#[test]
+fn a_backend_whose_round_trip_is_longer_than_the_wait_for_a_redial_is_reached() {
+    isolated(|| {
+        let link = Link::with_round_trip(std::time::Duration::from_millis(1200));
+        let backend = link.beyond(|| Backend::at(&format!("{}:9095", Link::FAR), "far"));
+        // The gateway repeats its SYN after 250 and 750 ms, and neither of those is answered in time.
+        let gateway =
+            Launch::new().config("defaults: {connectTimeout: 1900ms}").route("a.example", backend.address).start();
+        assert!(gateway.connect("a.example").is_alive());
+    });
 }

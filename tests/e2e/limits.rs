@@ -1,10 +1,16 @@
-//! Under any pressure, it is the newcomer who is refused.
+//! Under any pressure, it is the new connection that is refused.
 
-use std::{io::Write, thread};
+use std::{
+    fs,
+    io::{Read, Write},
+    thread,
+    time::Instant,
+};
 
-use rustix::process::{Pid, Resource, Rlimit, prlimit};
+use rustix::process::{Pid, Resource, Rlimit, Signal, prlimit};
 
 use crate::{
+    explain::assert_fails,
     relay::Stage,
     rig::{
         client::{dial_from, expect, hello_with, read_rest},
@@ -105,6 +111,61 @@ fn each_client_has_its_own_cap_and_only_allowed_ones_get_in() {
     let attempts = ["127.0.1.1", "127.0.1.1", "127.0.1.2", "127.0.2.1"].map(|source| connect_from(source, &gateway));
     assert_eq!(attempts.each_ref().map(Option::is_some), [true, false, true, false]);
     assert_eq!((gateway.refused("limit_client"), gateway.refused("denied")), (1, 1));
+}
+
+#[test]
+fn deny_beats_allow_and_the_lists_of_all_levels_add_up() {
+    let backend = Backend::named("b");
+    let route = config(&backend, "allow: [127.0.1.0/24], deny: 127.0.1.2");
+    let gateway = Gateway::with_config(&format!("defaults: {{deny: [127.0.1.3/32]}}\n{route}"));
+    let attempts = ["127.0.1.1", "127.0.1.2", "127.0.1.3"].map(|source| connect_from(source, &gateway).is_some());
+    assert_eq!((attempts, gateway.refused("denied")), ([true, false, false], 2));
+    assert_fails(&gateway, "a.example --client 127.0.1.3", "policy", "denied by `deny`", "out of `deny`");
+}
+
+#[test]
+fn a_client_that_reconnects_in_a_loop_is_held_to_its_rate_and_others_are_not() {
+    let backend = Backend::named("b");
+    let gateway = Gateway::with_config(&config(&backend, "maxConnectionRatePerClient: 5"));
+    let (began, mut served) = (Instant::now(), 0);
+    while gateway.refused("limit_rate") < 50 {
+        served += (0..10).filter(|_| connect_from("127.0.1.1", &gateway).is_some()).count();
+    }
+    assert!((5..=6 + (5.0 * began.elapsed().as_secs_f64()) as usize).contains(&served), "{served}");
+    assert!(connect_from("127.0.1.2", &gateway).is_some());
+    eventually("it is let in again", || connect_from("127.0.1.1", &gateway).is_some());
+}
+
+#[test]
+fn a_client_whose_goodbye_crosses_the_servers_can_come_straight_back() {
+    // As psql does: it says goodbye and closes, and the server's own goodbye then draws a reset.
+    let backend = Backend::serving("127.0.0.1:0", 50, |mut stream| {
+        expect(&stream, &hello("a.example"));
+        stream.write_all(&[b"b\n", &hello("a.example")[..]].concat())?;
+        stream.read_exact(&mut [0])?;
+        stream.write_all(b"close_notify")
+    });
+    let gateway = Gateway::with_config(&config(&backend, "maxConnectionsPerClient: 5"));
+    for _ in 0..200 {
+        gateway.connect("a.example").stream.write_all(b"X, and close_notify").unwrap();
+    }
+}
+
+#[test]
+fn hellos_that_came_while_the_process_was_paused_are_read_before_they_time_out() {
+    let backend = Backend::named("b");
+    let gateway = Gateway::with_config(&format!("limits: {{helloTimeout: 4s}}\n{}", config(&backend, "")));
+    let clients: Vec<_> = (0..100).map(|_| gateway.dial()).collect();
+    becomes(|| gateway.metric("snigate_pending_hellos"), 100);
+    gateway.process.signal(Signal::STOP);
+    let paused = Instant::now();
+    let threads = || fs::read_dir(format!("/proc/{}/task", gateway.process.id())).unwrap().flatten();
+    let is_stopped = |thread: fs::DirEntry| fs::read_to_string(thread.path().join("stat")).unwrap().contains(") T ");
+    eventually("it has stopped", || threads().all(is_stopped));
+    clients.iter().for_each(|mut client| client.write_all(&hello("a.example")).unwrap());
+    eventually("their time is up", || paused.elapsed().as_secs_f64() > 4.5);
+    gateway.process.signal(Signal::CONT);
+    assert_eq!(clients.into_iter().filter_map(|client| Connection::finish(client, &hello("a.example"))).count(), 100);
 }
 
 #[test]

@@ -7,8 +7,10 @@ mod rig;
 mod commands;
 mod config;
 mod control_side;
+mod dead_peers;
 mod drain;
 mod explain;
+mod failover;
 mod faults;
 mod first_contact;
 mod hello;
@@ -18,6 +20,7 @@ mod observing;
 mod proxy_protocol;
 mod relay;
 mod routing;
+mod socket_memory;
 mod stand_by;
 mod take_over;
 

@@ -6,8 +6,7 @@ use crate::{
     explain::assert_fails,
     rig::{
         client::{dial, dial_from},
-        namespace::{Partition, add_hosts, set_sysctl},
-        process::command,
+        namespace::{add_hosts, pretend_memory_limit, set_sysctl},
         *,
     },
     take_over::first_gateway,
@@ -83,24 +82,6 @@ fn the_default_listener_takes_both_families_and_sees_ipv4_as_ipv4() {
 }
 
 #[test]
-fn peers_that_vanish_behind_a_partition_are_noticed_and_the_others_stay() {
-    isolated(|| {
-        let (_near, _far) = (Backend::at("10.244.0.2:9095", "near"), Backend::at("10.244.0.66:9095", "far"));
-        let gateway =
-            Launch::new().route("near.example", "10.244.0.2:9095").route("far.example", "10.244.0.66:9095").start();
-        let (healthy, to_lost_broker) = (gateway.connect("near.example"), gateway.connect("far.example"));
-        let _lost_client = Connection::open(dial_from("10.244.0.66", gateway.address), &hello("near.example"));
-        let _partition = Partition::around("10.244.0.66");
-
-        // Nothing is sent, so only keepalive can tell: after a minute, and three probes.
-        to_lost_broker.stream.set_read_timeout(Some(2 * PATIENCE)).unwrap();
-        assert_eq!(client::read_rest(&to_lost_broker.stream).1, Some(std::io::ErrorKind::ConnectionReset));
-        becomes(|| (gateway.ended("backend_lost"), gateway.ended("client_lost"), gateway.active()), (1, 1, 1));
-        assert!(healthy.is_alive());
-    });
-}
-
-#[test]
 fn running_out_of_local_ports_has_its_own_message_and_is_not_the_endpoints_fault() {
     isolated(|| {
         let backend = Backend::at("10.244.0.2:9095", "b");
@@ -128,11 +109,7 @@ fn a_take_over_from_another_network_namespace_is_refused() {
 #[test]
 fn the_connection_limit_follows_the_cgroups_memory_limit() {
     isolated(|| {
-        run(&mut command("mount -t tmpfs none /sys/fs/cgroup")).success();
-        std::fs::create_dir("/sys/fs/cgroup/memory").unwrap();
-        for of_either_version in ["memory.max", "memory/memory.limit_in_bytes"] {
-            std::fs::write(format!("/sys/fs/cgroup/{of_either_version}"), "8388608\n").unwrap();
-        }
+        pretend_memory_limit(8 << 20);
         let gateway = Launch::new().start();
         assert_eq!(gateway.logged("connection limit")["from"], "the memory limit");
         assert_eq!(gateway.metric("snigate_connection_limit"), 128);

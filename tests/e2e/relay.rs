@@ -26,13 +26,19 @@ pub struct Stage {
 
 impl Stage {
     pub fn new(launch: Launch) -> Self {
-        let listener = TcpListener::bind("127.0.0.1:0").unwrap();
+        Self::behind(TcpListener::bind("127.0.0.1:0").unwrap(), launch)
+    }
+
+    pub fn behind(listener: TcpListener, launch: Launch) -> Self {
         Self { gateway: launch.route("a.example", listener.local_addr().unwrap()).start(), listener }
     }
 
     /// The two ends of one connection through the gateway: the client's, and the server's.
     pub fn pair(&self) -> (TcpStream, TcpStream) {
-        let mut client = self.gateway.dial();
+        self.pair_from(self.gateway.dial())
+    }
+
+    pub fn pair_from(&self, mut client: TcpStream) -> (TcpStream, TcpStream) {
         client.write_all(&hello("a.example")).unwrap();
         let server = prepare(self.listener.accept().unwrap().0);
         expect(&server, &hello("a.example"));

@@ -24,14 +24,24 @@ impl Backend {
     }
 
     pub fn with_backlog(address: &str, name: &str, backlog: i32) -> Self {
+        let greeting = format!("{name}\n");
+        Self::serving(address, backlog, move |stream| echo(stream, &greeting))
+    }
+
+    /// One that does something else with each client.
+    pub fn serving(
+        address: &str,
+        backlog: i32,
+        serve: impl Fn(TcpStream) -> io::Result<()> + Send + Sync + 'static,
+    ) -> Self {
         let socket = bound(address);
         socket.listen(backlog).unwrap();
         let listener = Arc::new(TcpListener::from(socket));
-        let (accepting, greeting) = (listener.clone(), Arc::<str>::from(format!("{name}\n")));
+        let (accepting, serve) = (listener.clone(), Arc::new(serve));
         thread::spawn(move || {
             while let Ok((stream, _)) = accepting.accept() {
-                let greeting = greeting.clone();
-                thread::Builder::new().stack_size(128 << 10).spawn(move || echo(stream, &greeting)).unwrap();
+                let serve = serve.clone();
+                thread::Builder::new().stack_size(128 << 10).spawn(move || serve(stream)).unwrap();
             }
         });
         Self { address: listener.local_addr().unwrap(), listener }

@@ -31,6 +31,13 @@ pub fn hello(name: &str) -> Vec<u8> {
     hello_with(&[server_name(name)], 16384)
 }
 
+/// With random bytes of its own, as a real client's.
+pub fn random_hello(name: &str) -> Vec<u8> {
+    let mut wire = hello(name);
+    fastrand::fill(&mut wire[11..43]);
+    wire
+}
+
 pub fn prepare(stream: TcpStream) -> TcpStream {
     stream.set_nodelay(true).unwrap();
     stream.set_read_timeout(Some(PATIENCE)).unwrap();

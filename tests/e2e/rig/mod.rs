@@ -10,6 +10,7 @@ pub mod http;
 pub mod java;
 pub mod kafka;
 pub mod kubernetes;
+pub mod link;
 pub mod namespace;
 pub mod process;
 pub mod sandbox;

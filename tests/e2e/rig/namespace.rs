@@ -56,13 +56,29 @@ pub fn set_sysctl(name: &str, value: &str) {
     fs::write(format!("/proc/sys/{}", name.replace('.', "/")), value).unwrap();
 }
 
+/// Shows the gateway a cgroup with this limit, which nothing enforces.
+pub fn pretend_memory_limit(bytes: u64) {
+    assert_isolated();
+    run(&mut command("mount -t tmpfs none /sys/fs/cgroup")).success();
+    fs::create_dir("/sys/fs/cgroup/memory").unwrap();
+    for of_either_version in ["memory.max", "memory/memory.limit_in_bytes"] {
+        fs::write(format!("/sys/fs/cgroup/{of_either_version}"), format!("{bytes}\n")).unwrap();
+    }
+}
+
 /// Until it is dropped, no packet from or to an address arrives.
 pub struct Partition(&'static str);
 
 impl Partition {
     pub fn around(address: &'static str) -> Self {
+        Self::losing(address, 100)
+    }
+
+    /// Only so many of a hundred are lost, at random.
+    pub fn losing(address: &'static str, percent: u8) -> Self {
         assert_isolated();
-        let rules = format!("ip saddr {address} drop; ip daddr {address} drop;");
+        let drop = if percent == 100 { "drop".into() } else { format!("numgen random mod 100 < {percent} drop") };
+        let rules = format!("ip saddr {address} {drop}; ip daddr {address} {drop};");
         let table = format!("table ip t{address} {{ chain c {{ type filter hook input priority 0; {rules} }}; }}");
         run(Command::new("nft").arg(table)).success();
         Self(address)

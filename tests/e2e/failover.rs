@@ -1,0 +1,195 @@
+//! Endpoints that accept and do not serve, and routes that lead back to the gateway.
+
+use std::{
+    io::{self, Read, Write},
+    net::{Shutdown, SocketAddr, TcpStream},
+    sync::{
+        Arc, OnceLock,
+        atomic::{AtomicUsize, Ordering::Relaxed},
+    },
+    thread,
+};
+
+use crate::{
+    explain::assert_fails,
+    rig::{
+        client::{dial, hello_with, random_hello, read_rest, reset, server_name},
+        *,
+    },
+};
+
+fn closing() -> Backend {
+    Backend::serving("127.0.0.1:0", 4096, |_| Ok(()))
+}
+
+fn resetting() -> Backend {
+    Backend::serving("127.0.0.1:0", 4096, |mut stream| {
+        stream.read_exact(&mut [0])?;
+        reset(stream);
+        Ok(())
+    })
+}
+
+/// Accepts, and neither answers nor closes.
+fn silent() -> Backend {
+    let kept = parking_lot::Mutex::new(Vec::new());
+    Backend::serving("127.0.0.1:0", 4096, move |stream| {
+        kept.lock().push(stream);
+        Ok(())
+    })
+}
+
+/// `first` is tried before `second`, for as long as it is not known to fail.
+fn in_order(first: SocketAddr, second: SocketAddr, more: &str) -> Gateway {
+    let to = format!("[{{address: '{first}', zone: a}}, '{second}']");
+    let config = format!("routes: [{{host: a.example, to: {to}, connectTimeout: 1s}}]\n{more}");
+    Launch::new().config(&config).args("--zone=a").start()
+}
+
+#[test]
+fn one_endpoint_of_three_that_closes_at_once_costs_no_client_and_shows_as_failing() {
+    let (bad, good) = (closing(), ["a", "b"].map(Backend::named));
+    let gateway =
+        Launch::new().route("a.example", format!("{},{},{}", bad.address, good[0].address, good[1].address)).start();
+    let served: Vec<_> = (0..200).filter_map(|_| gateway.try_connect("a.example")).collect();
+    assert_eq!(served.len(), 200);
+    assert!(gateway.metric("snigate_dial_failures_total route=a.example") > 0);
+    assert_eq!(gateway.metric("snigate_route_endpoints_failing route=a.example"), 1);
+    assert_says(
+        gateway.logged("endpoint is failing").to_string(),
+        &[&bad.address.to_string(), "closed it without a byte"],
+    );
+
+    let address = bad.address.to_string();
+    drop(bad);
+    let _mended = Backend::at(&address, "mended");
+    gateway.comes_to_reach("a.example", "mended");
+    gateway.logged("endpoint serves again");
+    assert_eq!(gateway.metric("snigate_route_endpoints_failing route=a.example"), 0);
+}
+
+#[test]
+fn after_a_reset_or_silence_the_next_endpoint_gets_the_same_hello_and_explain_agrees() {
+    for bad in [resetting(), silent()] {
+        let good = Backend::named("good");
+        let gateway = in_order(bad.address, good.address, "");
+        assert_eq!(gateway.reach("a.example"), "good");
+        assert_eq!(gateway.metric("snigate_dial_failures_total"), 1);
+    }
+    let (bad, good) = (resetting(), Certificate::covering(&["a.example"]).serve("127.0.0.1:0"));
+    assert_says(
+        in_order(bad.address, good, "").command("explain a.example").success(),
+        &["warn  tls", "covers a.example"],
+    );
+    assert_fails(&in_order(bad.address, bad.address, ""), "a.example", "tls", "without a byte", "backend's log");
+}
+
+#[test]
+fn early_data_is_never_sent_twice() {
+    let announcing = hello_with(&[server_name("a.example"), (42, vec![])], 16384);
+    for opening in [announcing, [hello("a.example"), b"\x17\x03\x03\x00\x01x".into()].concat()] {
+        let (bad, good) = (resetting(), Backend::named("good"));
+        let gateway = in_order(bad.address, good.address, "");
+        assert!(Connection::open(gateway.dial(), &opening).is_none());
+        becomes(|| gateway.metric("snigate_dial_failures_total"), 1);
+        assert_eq!(Connection::open(gateway.dial(), &opening).unwrap().backend, "good");
+    }
+}
+
+#[test]
+fn a_slow_endpoint_is_waited_for_when_it_is_the_only_one_that_may_serve() {
+    for other in [None, Some(closing())] {
+        let answers = Arc::new(OnceLock::new());
+        let awaited = answers.clone();
+        let slow = Backend::serving("127.0.0.1:0", 4096, move |mut stream| {
+            awaited.wait();
+            stream.write_all(b"slow\n")?;
+            io::copy(&mut &stream, &mut &stream).map(drop)
+        });
+        let gateway = in_order(slow.address, other.as_ref().unwrap_or(&slow).address, "");
+        let mut client = gateway.dial();
+        client.write_all(&hello("a.example")).unwrap();
+        becomes(|| gateway.metric("snigate_dial_failures_total"), if other.is_some() { 3 } else { 1 });
+        answers.set(()).unwrap();
+        assert_eq!(Connection::finish(client, &hello("a.example")).unwrap().backend, "slow");
+    }
+}
+
+#[test]
+fn on_a_plain_listener_a_close_counts_and_silence_does_not() {
+    let plain = "listeners: [{address: '127.0.0.1:0', host: a.example}]";
+    let (bad, good) = (closing(), Backend::named("220 ready"));
+    let gateway = in_order(bad.address, good.address, plain);
+    assert_eq!(Connection::open(gateway.dial(), b"").unwrap().backend, "220 ready");
+    assert_eq!(gateway.metric("snigate_route_endpoints_failing"), 1);
+
+    // A request may have been acted on, so it is not repeated. The next client is spared.
+    let bad = resetting();
+    let gateway = in_order(bad.address, good.address, plain);
+    assert!(Connection::open(gateway.dial(), b"INCR x").is_none());
+    assert_eq!(Connection::open(gateway.dial(), b"INCR x").unwrap().backend, "220 ready");
+
+    let waiting = silent();
+    let gateway = in_order(waiting.address, good.address, plain);
+    let _client = gateway.dial();
+    eventually("it is connected", || !gateway.connections().is_empty());
+    assert_eq!(gateway.connections()[0]["endpoint"], waiting.address.to_string());
+    assert_eq!(gateway.metric("snigate_dial_failures_total"), 0);
+}
+
+#[test]
+fn attempts_abandoned_on_a_hung_backend_leave_room_for_other_routes() {
+    let (hung, good) = (silent(), Backend::named("good"));
+    let launch = Launch::new().config("limits: {maxConnections: 60}").route("good.example", good.address);
+    let gateway = launch.route("hung.example", hung.address).start();
+    for attempts in 1..=200 {
+        gateway.dial().write_all(&hello("hung.example")).unwrap();
+        becomes(|| gateway.metric("snigate_connections_total") + gateway.refused("limit_route"), attempts);
+    }
+    let others: Vec<_> = (0..30).filter_map(|_| gateway.try_connect("good.example")).collect();
+    assert_eq!(others.len(), 30);
+    assert_says(gateway.logged("refused").to_string(), &["backend that does not answer"]);
+}
+
+/// A TCP proxy to wherever `to` is set, which counts its connections.
+fn hop(to: Arc<OnceLock<SocketAddr>>, count: Arc<AtomicUsize>) -> Backend {
+    Backend::serving("127.0.0.1:0", 4096, move |client| {
+        count.fetch_add(1, Relaxed);
+        let onward = dial(*to.wait());
+        let pass = |mut from: &TcpStream, mut to: &TcpStream| {
+            _ = io::copy(&mut from, &mut to);
+            _ = to.shutdown(Shutdown::Both);
+        };
+        thread::scope(|scope| {
+            scope.spawn(|| pass(&client, &onward));
+            pass(&onward, &client);
+        });
+        Ok(())
+    })
+}
+
+#[test]
+fn a_route_that_leads_back_through_other_hops_is_refused_as_a_loop() {
+    let (to, count) = (Arc::new(OnceLock::new()), Arc::new(AtomicUsize::new(0)));
+    let hops = [(); 2].map(|()| hop(to.clone(), count.clone()));
+    let gateway = Launch::new().route("a.example", format!("{},{}", hops[0].address, hops[1].address)).start();
+    to.set(gateway.address).unwrap();
+
+    let mut client = gateway.dial();
+    client.write_all(&random_hello("a.example")).unwrap();
+    assert_eq!(read_rest(&client).0, b"");
+    drop(client);
+    becomes(|| gateway.active(), 0);
+    assert!(gateway.refused("loop") > 0);
+    assert!(count.load(Relaxed) <= 32, "{count:?}");
+    assert_says(gateway.logged("refused").to_string(), &["loop", "leads to the gateway itself"]);
+}
+
+#[test]
+fn a_load_generator_that_replays_one_hello_is_no_loop() {
+    let hung = silent();
+    let gateway = Launch::new().route("a.example", hung.address).start();
+    let (recorded, clients) = (random_hello("a.example"), Vec::from_iter((0..50).map(|_| gateway.dial())));
+    clients.iter().for_each(|mut client| client.write_all(&recorded).unwrap());
+    becomes(|| gateway.connections().len(), 50);
+}

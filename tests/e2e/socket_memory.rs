@@ -1,0 +1,209 @@
+//! Stalled readers, measured by the sockets' own accounting: what cgroup v2 would charge to the gateway.
+
+use std::{
+    io::{ErrorKind, Read, Write},
+    net::TcpStream,
+    sync::LazyLock,
+    thread,
+};
+
+use socket2::{Domain, SockRef, Socket, Type};
+
+use crate::{
+    relay::{Stage, fill},
+    rig::{
+        client::{expect, prepare, read_rest},
+        namespace::pretend_memory_limit,
+        process::command,
+        traffic::random_bytes,
+        *,
+    },
+    take_over::upgrade,
+};
+
+static REPLY: LazyLock<Vec<u8>> = LazyLock::new(|| random_bytes(1, 1 << 20));
+/// For the peers' own sockets, whose memory comes from the same machine.
+const PEER_BUFFER: usize = 16 << 10;
+
+/// Answers each byte after the ClientHello with 1 MiB.
+fn broker() -> Backend {
+    run(&mut command("ip link set lo mtu 1500")).success();
+    Backend::serving("10.244.0.2:9095", 4096, |mut stream| {
+        SockRef::from(&stream).set_send_buffer_size(PEER_BUFFER)?;
+        stream.set_nodelay(true)?;
+        expect(&stream, &hello("a.example"));
+        stream.write_all(b"!")?;
+        while stream.read(&mut [0])? > 0 {
+            stream.write_all(&REPLY)?;
+        }
+        Ok(())
+    })
+}
+
+fn launch() -> Launch {
+    Launch::new().args("--listen=127.0.0.1:9443 --take-over").route("a.example", "10.244.0.2:9095")
+}
+
+struct Consumer(TcpStream);
+
+impl Consumer {
+    fn of(gateway: &Gateway) -> Self {
+        let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+        socket.set_recv_buffer_size(PEER_BUFFER).unwrap();
+        socket.connect(&gateway.address.into()).unwrap();
+        let mut stream = prepare(socket.into());
+        stream.write_all(&hello("a.example")).unwrap();
+        expect(&stream, b"!");
+        Self(stream)
+    }
+
+    fn ask(&self) {
+        (&self.0).write_all(b"?").unwrap();
+    }
+
+    fn read(&self) {
+        expect(&self.0, &REPLY);
+    }
+
+    fn fetch(&self) {
+        self.ask();
+        self.read();
+    }
+}
+
+/// What the kernel holds in the queues of the gateway's sockets.
+fn queued_in_kernel() -> u64 {
+    let sockets = run(command("ss -tmHO").arg("sport = :9443 or dport = :9095")).success();
+    let fields =
+        sockets.lines().filter_map(|line| line.split_once("skmem:(")).flat_map(|(_, fields)| fields.split(','));
+    fields.filter_map(|field| field.strip_prefix(['r', 'w', 'f'])?.parse::<u64>().ok()).sum()
+}
+
+/// Waits until the consumers have been sent all that they will take, and returns what is then queued.
+fn settled(gateway: &Gateway) -> u64 {
+    let has_stalled = |connection: &serde_json::Value| connection["idle_seconds"].as_f64() > Some(2.5);
+    eventually("every consumer has stalled", || gateway.connections().iter().all(has_stalled));
+    queued_in_kernel()
+}
+
+fn read_all(consumers: &[Consumer]) {
+    thread::scope(|scope| {
+        for some in consumers.chunks(consumers.len().div_ceil(8)) {
+            scope.spawn(|| some.iter().for_each(Consumer::read));
+        }
+    });
+}
+
+#[test]
+fn five_thousand_stalled_consumers_fit_in_512_mib_and_each_gets_every_byte() {
+    isolated(|| {
+        pretend_memory_limit(512 << 20);
+        let (_broker, gateway) = (broker(), launch().start());
+        let healthy = Consumer::of(&gateway);
+        let consumers: Vec<_> = (0..5000).map(|_| Consumer::of(&gateway)).collect();
+        consumers.iter().for_each(Consumer::ask);
+
+        let (queued, limit) = (settled(&gateway), gateway.metric("snigate_socket_memory_limit_bytes"));
+        let (counted, resident) = (gateway.metric("snigate_socket_memory_bytes"), gateway.memory("RssAnon") as u64);
+        eprintln!("MiB: {} in sockets, {} counted, {} resident", queued >> 20, counted >> 20, resident >> 20);
+        assert_eq!(limit, 320 << 20);
+        assert!((queued * 9 / 10..=limit).contains(&counted));
+        // The sockets themselves take about 8 KiB for each connection.
+        assert!(queued + resident + 5000 * (8 << 10) < 448 << 20);
+        healthy.fetch();
+        Consumer::of(&gateway).fetch();
+
+        read_all(&consumers);
+        assert_eq!(gateway.ended("memory_pressure"), 0);
+        becomes(|| gateway.metric("snigate_socket_memory_bytes"), 0);
+    });
+}
+
+#[test]
+fn consumers_whose_windows_had_grown_are_bounded_too_and_stay_so_across_a_take_over() {
+    isolated(|| {
+        let (_broker, mut gateway) = (broker(), launch().config("limits: {socketMemory: 64MiB}").start());
+        let consumers: Vec<_> = (0..400).map(|_| Consumer::of(&gateway)).collect();
+        consumers.iter().for_each(Consumer::fetch);
+        consumers.iter().for_each(Consumer::ask);
+        assert!(settled(&gateway) <= 64 << 20);
+        assert_eq!(gateway.ended("memory_pressure"), 0);
+
+        upgrade(&mut gateway);
+        eventually("the new process counts it all", || {
+            gateway.metric("snigate_socket_memory_bytes") >= queued_in_kernel() * 9 / 10
+        });
+        assert!(settled(&gateway) <= 64 << 20);
+        read_all(&consumers);
+
+        // With room again, a connection that was bounded goes back to splicing.
+        becomes(|| gateway.metric("snigate_socket_memory_bytes"), 0);
+        let spliced = gateway.metric("snigate_spliced_bytes_total");
+        eventually("it splices", || {
+            consumers[399].fetch();
+            gateway.metric("snigate_spliced_bytes_total") > spliced
+        });
+    });
+}
+
+#[test]
+fn past_the_budget_the_most_stalled_are_reset_and_a_reader_that_keeps_up_is_not() {
+    isolated(|| {
+        let (_broker, gateway) = (broker(), launch().config("limits: {socketMemory: 4MiB}").start());
+        let healthy = Consumer::of(&gateway);
+        let mut consumers = Vec::new();
+        while gateway.ended("memory_pressure") < 20 {
+            consumers.push(Consumer::of(&gateway));
+            consumers.last().unwrap().ask();
+            healthy.fetch();
+        }
+        eventually("it is within the budget", || queued_in_kernel() <= 4 << 20);
+        assert_eq!(read_rest(&consumers[0].0).1, Some(ErrorKind::ConnectionReset));
+        consumers.last().unwrap().read();
+        assert_says(gateway.logged("out of socket memory").to_string(), &["limits.socketMemory"]);
+    });
+}
+
+#[test]
+fn stalled_consumers_leave_the_pipes_to_those_who_read() {
+    isolated(|| {
+        let (_broker, gateway) =
+            (broker(), launch().config("limits: {socketMemory: 16GiB}").args("--workers=1").start());
+        let stalled: Vec<_> = (0..200).map(|_| Consumer::of(&gateway)).collect();
+        for consumer in &stalled {
+            (0..8).for_each(|_| consumer.ask());
+        }
+        settled(&gateway);
+        let (healthy, spliced) = (Consumer::of(&gateway), gateway.metric("snigate_spliced_bytes_total"));
+        eventually("a reader's bytes are spliced", || {
+            (0..8).for_each(|_| healthy.ask());
+            (0..8).for_each(|_| healthy.read());
+            gateway.metric("snigate_spliced_bytes_total") > spliced + (8 << 20)
+        });
+        read_all(&stalled);
+    });
+}
+
+#[test]
+fn what_waits_for_a_reader_after_both_sides_have_finished_is_still_counted() {
+    let stage = Stage::new(Launch::new());
+    let (client, mut server) = stage.pair();
+    client.shutdown(std::net::Shutdown::Write).unwrap();
+    assert_eq!(read_rest(&server), (vec![], None));
+    server.write_all(&REPLY).unwrap();
+    drop(server);
+    becomes(|| stage.gateway.active(), 0);
+    assert!(stage.gateway.metric("snigate_socket_memory_bytes") > 0);
+    assert!(read_rest(&client) == (REPLY.clone(), None));
+    becomes(|| (stage.gateway.ended("closed"), stage.gateway.metric("snigate_socket_memory_bytes")), (1, 0));
+}
+
+#[test]
+fn a_stalled_backend_is_counted_as_a_stalled_client_is() {
+    let stage = Stage::new(Launch::new());
+    let (client, server) = stage.pair();
+    let sent = fill(&client);
+    eventually("it is counted", || stage.gateway.metric("snigate_socket_memory_bytes") > 100 << 10);
+    expect(&server, &sent);
+    becomes(|| stage.gateway.metric("snigate_socket_memory_bytes"), 0);
+}
