@@ -22,7 +22,7 @@ pub fn check(file: &Path) -> Result<(), Failure> {
     let built_in = PolicyOverrides::default().overriding(&PolicyOverrides::default()).describe();
     let mut table = Table::new(&["HOST", "TO", "POLICY"]);
     for route in &config.routes {
-        let mut policy = route.overrides.overriding(&config.defaults).describe();
+        let mut policy = route.overrides.overriding(&config.defaults).describe_among(config.routes.len());
         policy.retain(|setting| !built_in.contains(setting));
         let targets = route.targets().map(|member| match &member.zone {
             Some(zone) => format!("{} (zone {zone})", member.target),

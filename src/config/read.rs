@@ -150,7 +150,7 @@ fn overrides(section: &Section, expansion: &mut Expansion) -> Result<PolicyOverr
     let mut overrides = PolicyOverrides::default();
     for (key, name, _) in KEYS {
         match section.get(name) {
-            Some(field) if key.takes_networks() => overrides.set_networks(key, expansion.networks(field)?.to_vec()),
+            Some(field) if key.takes_networks() => overrides.set_networks(key, expansion.networks(field)?),
             Some(field) => field.parse(|text| overrides.set(key, text))?,
             None => {}
         }

@@ -41,7 +41,13 @@ fn describe_routes(routing: &Routing) -> (Routes, Vec<crate::route::dns::DnsQuer
             source: request.origin.source.label().into(),
             object: request.origin.to_string(),
             targets: request.targets().map(|member| member.target.describe(captures)).collect(),
-            policy: served.route.policy.describe().into_iter().map(|(key, value)| (key.into(), value)).collect(),
+            policy: served
+                .route
+                .policy
+                .describe_among(table.routes().len())
+                .into_iter()
+                .map(|(key, value)| (key.into(), value))
+                .collect(),
             endpoints: resolved.endpoints.iter().map(|endpoint| EndpointInfo::of(endpoint, routing)).collect(),
             connections: routing.stats.peek(&host).map_or(0, |stats| stats.active.load(Relaxed)),
             problem: problem.as_ref().map(Problem::to_string),

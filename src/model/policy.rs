@@ -11,6 +11,7 @@ use super::{
 
 /// KRaft fences a silent broker after 9 s, so by this time its partitions have new leaders.
 pub const DEAD_BACKEND_TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_LISTED_NETWORKS: usize = 250_000;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Balance {
@@ -84,7 +85,7 @@ pub struct PolicyOverrides {
     max_connections_per_client: Option<Option<u32>>,
     max_connection_rate_per_client: Option<Option<u32>>,
     allow: Option<Arc<[IpNet]>>,
-    deny: Vec<IpNet>,
+    deny: Vec<Arc<[IpNet]>>,
     connect_timeout: Option<Duration>,
     dead_backend_timeout: Option<Option<Duration>>,
     idle_timeout: Option<Option<Duration>>,
@@ -103,8 +104,8 @@ pub struct Policy {
     pub max_connection_rate_per_client: Option<u32>,
     /// A client must be in every one of these lists.
     pub allow: Vec<Arc<[IpNet]>>,
-    /// It beats `allow`.
-    pub deny: Vec<IpNet>,
+    /// A client may be in none of these lists, whatever `allow` says.
+    pub deny: Vec<Arc<[IpNet]>>,
     pub connect_timeout: Duration,
     /// How long a backend may leave our packets unanswered.
     pub dead_backend_timeout: Option<Duration>,
@@ -128,10 +129,21 @@ fn everyone() -> [IpNet; 2] {
     [Ipv4Net::default().into(), Ipv6Net::default().into()]
 }
 
-fn add_networks(list: &mut Vec<IpNet>, more: &[IpNet]) {
-    list.extend_from_slice(more);
-    list.sort_unstable();
-    list.dedup();
+/// The lists are shared, not copied: thousands of routes may have the same long one.
+fn add_lists(lists: &mut Vec<Arc<[IpNet]>>, more: &[Arc<[IpNet]>]) {
+    for list in more {
+        if !list.is_empty() && !lists.contains(list) {
+            lists.push(list.clone());
+        }
+    }
+}
+
+fn list_of(lists: &[Arc<[IpNet]>], most: usize) -> String {
+    let shown = joined(lists.iter().flat_map(|list| list.iter()).take(most));
+    match lists.iter().map(|list| list.len()).sum::<usize>().saturating_sub(most) {
+        0 => format!("[{shown}]"),
+        more => format!("[{shown}, and {more} more]"),
+    }
 }
 
 impl PolicyOverrides {
@@ -145,7 +157,7 @@ impl PolicyOverrides {
             Key::MaxConnectionRatePerClient => {
                 self.max_connection_rate_per_client = Some(parse::unless_word("none", text, parse::count)?);
             }
-            Key::Allow | Key::Deny => match list_items(text).map(parse::network).collect() {
+            Key::Allow | Key::Deny => match list_items(text).map(parse::network).collect::<Parsed<Vec<_>>>() {
                 Ok(networks) => self.set_networks(key, networks),
                 Err(error) => {
                     self.set_networks(key, if key == Key::Deny { everyone().into() } else { Vec::new() });
@@ -166,9 +178,9 @@ impl PolicyOverrides {
     }
 
     /// For a key that [takes networks](Key::takes_networks).
-    pub fn set_networks(&mut self, key: Key, networks: Vec<IpNet>) {
+    pub fn set_networks(&mut self, key: Key, networks: impl Into<Arc<[IpNet]>>) {
         if key == Key::Deny {
-            add_networks(&mut self.deny, &networks);
+            add_lists(&mut self.deny, &[networks.into()]);
         } else {
             self.allow = Some(networks.into());
         }
@@ -191,7 +203,7 @@ impl PolicyOverrides {
     /// Our own keys, and for the others those of `parent`. The two `deny` lists add up.
     pub fn or(&self, parent: &Self) -> Self {
         let mut deny = self.deny.clone();
-        add_networks(&mut deny, &parent.deny);
+        add_lists(&mut deny, &parent.deny);
         Self {
             deny,
             max_connection_rate_per_client: self
@@ -251,7 +263,7 @@ impl Policy {
         self.max_connections_per_client = lower(self.max_connections_per_client, overrides.max_connections_per_client);
         self.max_connection_rate_per_client =
             lower(self.max_connection_rate_per_client, overrides.max_connection_rate_per_client);
-        add_networks(&mut self.deny, &overrides.deny);
+        add_lists(&mut self.deny, &overrides.deny);
         self.allow.extend(overrides.allow.clone().filter(|networks| !self.allow.contains(networks)));
     }
 
@@ -261,27 +273,39 @@ impl Policy {
     }
 
     pub fn admits_nobody(&self) -> bool {
-        self.allow.iter().any(|networks| networks.is_empty()) || everyone().iter().all(|all| self.deny.contains(all))
+        self.allow.iter().any(|networks| networks.is_empty())
+            || everyone().iter().all(|all| self.denied().any(|denied| denied == all))
     }
 
     pub fn denies(&self, client: IpAddr) -> bool {
-        self.deny.iter().any(|network| network.contains(&client))
+        self.denied().any(|network| network.contains(&client))
+    }
+
+    fn denied(&self) -> impl Iterator<Item = &IpNet> {
+        self.deny.iter().flat_map(|networks| networks.iter())
     }
 
     /// Each key that has a value, as the file would spell it.
     pub fn describe(&self) -> Vec<(&'static str, String)> {
+        self.describe_among(1)
+    }
+
+    /// For one of many `routes`, which may all share one long list of CIDRs. Lists are cut short where the whole
+    /// listing would otherwise grow with the product of the two.
+    pub fn describe_among(&self, routes: usize) -> Vec<(&'static str, String)> {
+        let most = (MAX_LISTED_NETWORKS / routes.max(1)).max(8);
         fn word<T: PartialEq>(words: &[(&str, T)], value: T) -> Option<String> {
             words.iter().find(|(_, known)| *known == value).map(|(word, _)| (*word).to_owned())
         }
         let time = |duration| humantime::format_duration(duration).to_string();
-        let lists = self.allow.iter().map(|networks| format!("[{}]", joined(networks.iter())));
+        let lists = self.allow.iter().map(|networks| list_of(std::slice::from_ref(networks), most));
         let value = |key| match key {
             Key::MaxConnections => self.max_connections.map(|cap| cap.to_string()),
             Key::MaxConnectionsPerClient => self.max_connections_per_client.map(|cap| cap.to_string()),
             Key::Allow => lists.clone().reduce(|own, default| format!("{own} within {default}")),
             Key::MaxConnectionRatePerClient => self.max_connection_rate_per_client.map(|rate| rate.to_string()),
             Key::Deny if self.deny.is_empty() => None,
-            Key::Deny => Some(format!("[{}]", joined(&self.deny))),
+            Key::Deny => Some(list_of(&self.deny, most)),
             Key::DeadBackendTimeout => Some(self.dead_backend_timeout.map_or("none".into(), time)),
             Key::ConnectTimeout => Some(time(self.connect_timeout)),
             Key::IdleTimeout => self.idle_timeout.map(time),

@@ -161,3 +161,25 @@ fn overlapping_listeners_are_refused_and_a_policy_that_a_flag_sets_aside_is_repo
     let launch = Launch::new().config("routes: [{host: a.example, to: '10.0.0.1:1', allow: [10.0.0.0/8]}]");
     assert_says(launch.route("a.example", "10.0.0.1:1").start().command("routes").out, &["already served by flag"]);
 }
+
+#[test]
+fn a_file_of_aliases_starts_and_reloads_in_little_memory() {
+    let backend = Backend::named("b");
+    let cidrs = |block: usize| (0..250).map(|host| format!("10.{block}.0.{host},")).collect::<String>();
+    let first =
+        format!("routes:\n- {{host: a.example, to: &to '{}', allow: &a '127.0.0.1,{}'}}\n", backend.address, cidrs(0));
+    let one_long_list = format!("{first}- {{host: b, to: *to, allow: [{}]}}", "*a, ".repeat(100_000));
+    let blocks: String = (1..30).map(|block| format!("'{}',", cidrs(block))).collect();
+    let route = |id| format!("- {{host: h{id}, to: *to, allow: *all, deny: *all, maxConnections: {id}}}\n");
+    let many_routes =
+        format!("{first}- {{host: b, to: *to, allow: &all [{blocks}]}}\n{}", (1..4000).map(route).collect::<String>());
+
+    let gateway = Gateway::with_config(&one_long_list);
+    for file in [&many_routes, &one_long_list] {
+        gateway.reload(file);
+        assert_eq!(gateway.reach("a.example"), "b");
+        assert!(gateway.command("routes --json").success().len() < 16 << 20);
+        assert!(check(file).success().len() < 16 << 20);
+    }
+    assert!(gateway.memory("VmHWM") < 100 << 20);
+}
