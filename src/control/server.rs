@@ -75,12 +75,20 @@ impl Server {
     }
 }
 
+/// Slow commands queue here, where they can still lose their place, so that they never keep out `ready` or a take-over.
+struct Queues {
+    /// One at a time, since each takes a core for a while.
+    routes: Semaphore,
+    others: Semaphore,
+}
+
 async fn accept(socket: &Socket, clients: &mut Clients, conversations: &TaskTracker, control: &Arc<Control>) {
+    let queues = Arc::new(Queues { routes: Semaphore::new(1), others: Semaphore::new(MIN_CLIENTS / 2) });
     loop {
         match socket.listener.accept().await {
             Ok((stream, _)) => {
-                let (client, control) = (clients.admit().await, control.clone());
-                conversations.spawn(async move { client.serve(converse(stream, &client, &control)).await });
+                let (client, control, queues) = (clients.admit().await, control.clone(), queues.clone());
+                conversations.spawn(async move { client.serve(converse(stream, &client, &control, &queues)).await });
             }
             Err(error) => {
                 warn_once!(%error, "the control socket cannot accept a client, and keeps trying");
@@ -90,13 +98,19 @@ async fn accept(socket: &Socket, clients: &mut Clients, conversations: &TaskTrac
     }
 }
 
-async fn converse(mut stream: UnixStream, client: &Client, control: &Control) -> Option<()> {
+async fn converse(mut stream: UnixStream, client: &Client, control: &Control, queues: &Queues) -> Option<()> {
     let peer = stream.peer_cred().ok()?;
     let mut line = String::new();
     let mut reader = BufReader::new((&mut stream).take(MAX_REQUEST_BYTES));
     let Ok(Ok(1..)) = timeout(REQUEST_TIMEOUT, reader.read_line(&mut line)).await else { return None };
+    let request = serde_json::from_str(&line);
+    let permit = match &request {
+        Ok(Request::Routes) => queues.routes.acquire().await.ok(),
+        Ok(Request::Explain(_) | Request::Connections(_) | Request::Traffic) => queues.others.acquire().await.ok(),
+        _ => None,
+    };
     client.note_request();
-    let answer = match serde_json::from_str(&line) {
+    let answer = match request {
         _ if peer.uid() != own_user() && peer.uid() != 0 => {
             encode::<()>(Err("only the gateway's own user may ask".into()))
         }
@@ -106,6 +120,7 @@ async fn converse(mut stream: UnixStream, client: &Client, control: &Control) ->
             "the request is in an unknown format ({error}); use the snigate that this gateway runs"
         ))),
     };
+    drop(permit);
     client.note_answer(answer.len());
     timeout(ANSWER_TIMEOUT, stream.write_all(&answer)).await.ok()?.ok()
 }
