@@ -54,6 +54,36 @@ tests:
               summary: "100% of dials for b0 fail"
               description: "The backend is down, or a NetworkPolicy drops the dials. Run: snigate explain b0"
 
+  - name: a failing endpoint alerts while clients keep finding it so, and not after a restart or one old failure
+    interval: 1m
+    input_series:
+      - series: 'snigate_route_endpoints_failing{job="gw", instance="a", route="bootstrap"}'
+        values: 1x25
+      - series: 'snigate_dial_failures_total{job="gw", instance="a", route="bootstrap"}'
+        values: 0+12x15 180x10
+      - series: 'snigate_route_endpoints_failing{job="gw", instance="b", route="bootstrap"}'
+        values: 1x25
+      - series: 'snigate_dial_failures_total{job="gw", instance="b", route="bootstrap"}'
+        values: 0+12x15 180x10
+      - series: 'snigate_route_endpoints_failing{job="gw", instance="a", route="b0"}'
+        values: 0 1x24
+      - series: 'snigate_dial_failures_total{job="gw", instance="a", route="b0"}'
+        values: 0 1x24
+      - series: 'snigate_route_endpoints_failing{job="gw", instance="a", route="b1"}'
+        values: 0 1x7 0x16
+      - series: 'snigate_dial_failures_total{job="gw", instance="a", route="b1"}'
+        values: 0+600x8 4800x16
+    alert_rule_test:
+      - { alertname: SnigateEndpointFailing, eval_time: 9m, exp_alerts: [] }
+      - alertname: SnigateEndpointFailing
+        eval_time: 12m
+        exp_alerts:
+          - exp_labels: { job: gw, route: bootstrap, severity: warning }
+            exp_annotations:
+              summary: "bootstrap has 1 failing endpoint(s)"
+              description: "Its other endpoints, if any, get the clients. The log has the cause. To see which, run: snigate routes"
+      - { alertname: SnigateEndpointFailing, eval_time: 22m, exp_alerts: [] }
+
   - name: the limit is each gateway's own, over all its routes
     interval: 1m
     input_series:
@@ -95,6 +125,48 @@ tests:
               description: "Raise the memory limit or limits.maxConnections, or add gateways. To see who holds them, run: snigate top"
       - { alertname: SnigateAtConnectionLimit, eval_time: 16m, exp_alerts: [] }
 
+  - name: socket memory that stays near its limit alerts, and a peak does not
+    interval: 1m
+    input_series:
+      - series: 'snigate_socket_memory_bytes{job="gw", instance="a"}'
+        values: 900x9 100x10
+      - series: 'snigate_socket_memory_limit_bytes{job="gw", instance="a"}'
+        values: 1000x20
+      - series: 'snigate_socket_memory_bytes{job="gw", instance="b"}'
+        values: 700x4 990 990 700x13
+      - series: 'snigate_socket_memory_limit_bytes{job="gw", instance="b"}'
+        values: 1000x20
+    alert_rule_test:
+      - { alertname: SnigateNearSocketMemoryLimit, eval_time: 4m, exp_alerts: [] }
+      - alertname: SnigateNearSocketMemoryLimit
+        eval_time: 6m
+        exp_alerts:
+          - exp_labels: { job: gw, instance: a, severity: warning }
+            exp_annotations:
+              summary: "a is at 90% of its socket memory limit"
+              description: "Many peers have stopped reading. Raise the memory limit or limits.socketMemory, or add gateways."
+      - { alertname: SnigateNearSocketMemoryLimit, eval_time: 11m, exp_alerts: [] }
+
+  - name: the first resets for memory alert although their series is new, and so do later ones
+    interval: 1m
+    input_series:
+      - series: 'snigate_connections_ended_total{job="gw", instance="a", route="b0", outcome="memory_pressure"}'
+        values: _x5 7x19 9x20
+      - series: 'snigate_connections_ended_total{job="gw", instance="b", route="b0", outcome="client_reset"}'
+        values: 0+5x45
+    alert_rule_test:
+      - { alertname: SnigateMemoryPressure, eval_time: 4m, exp_alerts: [] }
+      - alertname: SnigateMemoryPressure
+        eval_time: 6m
+        exp_alerts: &memory_pressure
+          - exp_labels: { job: gw, instance: a, severity: critical }
+            exp_annotations:
+              summary: "a ran out of socket memory, and reset connections of 1 route(s)"
+              description: "Many peers have stopped reading. Raise the memory limit or limits.socketMemory, or add gateways."
+      - { alertname: SnigateMemoryPressure, eval_time: 17m, exp_alerts: [] }
+      - { alertname: SnigateMemoryPressure, eval_time: 26m, exp_alerts: *memory_pressure }
+      - { alertname: SnigateMemoryPressure, eval_time: 37m, exp_alerts: [] }
+
   - name: a cap that keeps refusing alerts, and one burst does not
     interval: 1m
     input_series:
@@ -102,6 +174,8 @@ tests:
         values: 0+5x20
       - series: 'snigate_connections_refused_total{job="gw", instance="a", route="b1", reason="limit_route"}'
         values: 0 500x19
+      - series: 'snigate_connections_refused_total{job="gw", instance="a", route="b2", reason="limit_rate"}'
+        values: 0+900x20
     alert_rule_test:
       - { alertname: SnigateRouteCapReached, eval_time: 5m, exp_alerts: [] }
       - alertname: SnigateRouteCapReached
@@ -110,7 +184,11 @@ tests:
           - exp_labels: { job: gw, route: b0, reason: limit_client, severity: warning }
             exp_annotations:
               summary: "b0 refuses clients with limit_client"
-              description: "A client leaks connections, or the cap is too low. Run: snigate top"
+              description: "A client leaks connections or keeps reconnecting, the backend hangs, or the cap is too low. Run: snigate top"
+          - exp_labels: { job: gw, route: b2, reason: limit_rate, severity: warning }
+            exp_annotations:
+              summary: "b2 refuses clients with limit_rate"
+              description: "A client leaks connections or keeps reconnecting, the backend hangs, or the cap is too low. Run: snigate top"
 
   - name: a stale source is not a refused config
     interval: 1m

@@ -29,6 +29,19 @@ groups:
           summary: "{{ $value | humanizePercentage }} of dials for {{ $labels.route }} fail"
           description: "The backend is down, or a NetworkPolicy drops the dials. Run: snigate explain {{ $labels.route }}"
 
+      - alert: SnigateEndpointFailing
+        # An endpoint counts as failing until a client is sent to it again, so only recent failures keep this firing.
+        expr: |
+          max by (job, route) (
+            snigate_route_endpoints_failing{job!=""} > 0 and rate(snigate_dial_failures_total{job!=""}[5m]) > 0
+          )
+        for: 10m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.route }} has {{ $value }} failing endpoint(s)"
+          description: "Its other endpoints, if any, get the clients. The log has the cause. To see which, run: snigate routes"
+
       - alert: SnigateNearConnectionLimit
         expr: |
           sum without (route) (snigate_connections_active{job!=""}) / snigate_connection_limit{job!=""} > 0.8
@@ -49,17 +62,44 @@ groups:
           summary: "{{ $labels.instance }} is full and refuses clients"
           description: "Raise the memory limit or limits.maxConnections, or add gateways. To see who holds them, run: snigate top"
 
+      - alert: SnigateNearSocketMemoryLimit
+        expr: snigate_socket_memory_bytes{job!=""} / snigate_socket_memory_limit_bytes{job!=""} > 0.8
+        for: 5m
+        labels:
+          severity: warning
+        annotations:
+          summary: "{{ $labels.instance }} is at {{ $value | humanizePercentage }} of its socket memory limit"
+          description: "Many peers have stopped reading. Raise the memory limit or limits.socketMemory, or add gateways."
+
+      - alert: SnigateMemoryPressure
+        # The series appears with its first resets, which increase() cannot see.
+        expr: |
+          count without (route, outcome) (
+            increase(snigate_connections_ended_total{job!="", outcome="memory_pressure"}[10m]) > 0
+              or
+            (
+              snigate_connections_ended_total{job!="", outcome="memory_pressure"}
+                unless
+              snigate_connections_ended_total{job!="", outcome="memory_pressure"} offset 10m
+            )
+          )
+        labels:
+          severity: critical
+        annotations:
+          summary: "{{ $labels.instance }} ran out of socket memory, and reset connections of {{ $value }} route(s)"
+          description: "Many peers have stopped reading. Raise the memory limit or limits.socketMemory, or add gateways."
+
       - alert: SnigateRouteCapReached
         expr: |
           sum by (job, route, reason) (
-            rate(snigate_connections_refused_total{job!="", reason=~"limit_route|limit_client"}[5m])
+            rate(snigate_connections_refused_total{job!="", reason=~"limit_route|limit_client|limit_rate"}[5m])
           ) > 0
         for: 10m
         labels:
           severity: warning
         annotations:
           summary: "{{ $labels.route }} refuses clients with {{ $labels.reason }}"
-          description: "A client leaks connections, or the cap is too low. Run: snigate top"
+          description: "A client leaks connections or keeps reconnecting, the backend hangs, or the cap is too low. Run: snigate top"
 
       - alert: SnigateSourceStale
         expr: count by (job, source) (snigate_source_synced{job!="", source!="file"} == 0)
