@@ -160,9 +160,11 @@ impl Drop for Release<'_> {
             self.show();
         }
         for words in [
-            "helm uninstall snigate --cascade=foreground",
+            // Deleted with their owners, the pods would take their time to drain.
+            "kubectl delete daemonsets,deployments,replicasets --all --cascade=orphan --timeout=60s",
             "kubectl delete pods --all --grace-period=1 --timeout=60s",
-            "kubectl delete daemonsets,deployments,services,endpointslices --all --timeout=60s",
+            "helm uninstall snigate",
+            "kubectl delete services,endpointslices,controllerrevisions --all --timeout=60s",
             "kubectl uncordon node-1 node-2",
         ] {
             run(&mut self.cluster.as_admin(words));
