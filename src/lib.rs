@@ -40,3 +40,5 @@ mod sys;
 
 #[cfg(test)]
 mod testing;
+#[cfg(test)]
+mod tests;

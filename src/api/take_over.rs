@@ -34,6 +34,7 @@ pub struct TakeOverReply {
 
 #[derive(Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "message", rename_all = "snake_case")]
+#[cfg_attr(test, derive(strum::VariantNames))]
 pub enum Message {
     /// Offers listening sockets, each under its configured address.
     Sockets {
@@ -54,6 +55,7 @@ pub enum Message {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[cfg_attr(test, derive(strum::VariantNames))]
 pub enum SocketName {
     Listener(SocketAddr),
     Admin(SocketAddr),
@@ -75,6 +77,7 @@ pub struct ParkedState {
 
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(tag = "stage", rename_all = "snake_case")]
+#[cfg_attr(test, derive(strum::VariantNames))]
 pub enum ParkedStage {
     /// Also for one that was being dialled: no backend has answered, so the dial starts over.
     #[serde(rename = "greeting")]
@@ -105,6 +108,7 @@ impl ParkedState {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[cfg_attr(test, derive(strum::VariantNames))]
 pub enum HeaderState {
     None,
     Required,
@@ -134,6 +138,7 @@ pub struct Failure {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
+#[cfg_attr(test, derive(strum::VariantNames))]
 pub enum FailureKind {
     Reset,
     /// It closed in order, and reset only because more was sent to it.

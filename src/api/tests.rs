@@ -1,12 +1,17 @@
-//! `recorded/` has what a release really sent in each version of the exchange. A sample never
-//! changes: if one fails here, the change needs a new version.
+//! `recorded/` has what a release really sent in each version of the take-over protocol, and beside it, written
+//! to the same format, what is too rare to record. A sample never changes: if one fails here, the change needs a new
+//! version.
 
 use serde::{Serialize, de::DeserializeOwned};
 use serde_json::Value;
 
+use strum::VariantNames;
+
 use super::{request::Request, take_over::*};
 
 const SAMPLES: [(u32, &str); 1] = [(1, include_str!("recorded/version-1.jsonl"))];
+
+const RARE: &str = include_str!("recorded/version-1-rare.jsonl");
 
 /// Checks that we read the line, and would write the same.
 #[track_caller]
@@ -27,5 +32,20 @@ fn every_version_that_we_speak_is_read_and_written_as_it_was_recorded() {
         assert_eq!(round_trip::<Result<TakeOverReply, String>>(lines.next().unwrap()).unwrap().version, version);
         let messages: Vec<Message> = lines.map(round_trip).collect();
         assert!(messages.ends_with(&[Message::End, Message::Accept, Message::Commit]));
+    }
+}
+
+#[test]
+fn the_samples_have_every_variant() {
+    let lines = SAMPLES[0].1.lines().skip(2).chain(RARE.lines());
+    let read = format!("{:?}", Vec::from_iter(lines.map(round_trip::<Message>)));
+    let sampled: Vec<&str> = read.split(|c: char| !c.is_alphanumeric()).collect();
+    let enums = [Message::VARIANTS, SocketName::VARIANTS, ParkedStage::VARIANTS, FailureKind::VARIANTS];
+    for variant in enums.concat() {
+        assert!(sampled.contains(&variant), "no sample has {variant}");
+    }
+    let headers = HeaderState::VARIANTS.iter().map(|variant| format!("header: {variant}"));
+    for field in headers.chain(["side: Client".into(), "side: Backend".into()]) {
+        assert!(read.contains(&field), "no sample has {field}");
     }
 }

@@ -93,6 +93,12 @@ impl Relay {
         self.flows[side as usize].finished
     }
 
+    /// Whether this side has sent a byte, or acknowledged one of ours.
+    pub fn has_had_acknowledgement_from(&self, side: Side) -> bool {
+        let [from, to] = [side, side.other()].map(|sender| self.flows[sender as usize].delivered);
+        from > 0 || to > sys::unsent_bytes(self.stream(side)) as u64
+    }
+
     pub fn limit_reads_from(&mut self, side: Side, bytes: u32) {
         self.flows[side as usize].largest_read = bytes;
     }

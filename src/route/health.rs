@@ -45,7 +45,7 @@ pub struct EndpointHealth {
     /// When a dial that was made to test it last failed.
     unreachable_at: AtomicTick,
     probed_until: AtomicTick,
-    /// Its established connections should be checked, since a dial has timed out.
+    /// Its established connections should be checked, since a dial or one of them goes unanswered.
     is_in_doubt: AtomicBool,
     failure_is_logged: AtomicBool,
     unlogged_until: AtomicTick,
@@ -141,6 +141,11 @@ impl EndpointHealth {
         self.handshake_micros.store(handshake.as_micros().clamp(1, u32::MAX.into()) as u32, Relaxed);
     }
 
+    /// Its last failure may have been the client's fault, so it keeps its place among its route's endpoints.
+    pub fn stop_avoiding(&self) {
+        self.avoided_until.set(Tick::default());
+    }
+
     pub fn note_heard(&self, when: Tick) {
         self.last_heard.update(|last| (last < when).then_some(when));
     }
@@ -152,7 +157,10 @@ impl EndpointHealth {
 
     /// Whether the caller is to start a test dial that lasts this long. One runs at a time.
     pub fn begin_probe(&self, now: Tick, lasts: Duration) -> bool {
-        self.probed_until.update(|until| (until <= now).then_some(now + lasts))
+        let begins = self.probed_until.update(|until| (until <= now).then_some(now + lasts));
+        // Its idle connections may yet speak for it.
+        self.is_in_doubt.fetch_or(begins, Relaxed);
+        begins
     }
 
     pub fn note_unreachable(&self, now: Tick) {

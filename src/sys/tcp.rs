@@ -36,15 +36,25 @@ pub fn memory(socket: impl AsFd) -> Memory {
     Memory { received, receive_buffer, to_send }
 }
 
-/// For how long nothing has come from a peer that has left several packets in a row unanswered.
-///
-/// `None` for a peer that only does not read: its kernel answers our probes of its closed window.
-pub fn silence(socket: impl AsFd) -> Option<Duration> {
+#[derive(Clone, Copy, Debug)]
+pub struct Contact {
+    /// Since any packet came from the peer.
+    pub silence: Duration,
+    /// It has left several packets in a row unanswered. A peer that only does not read has not: its kernel answers
+    /// our probes of its closed window.
+    pub is_unanswered: bool,
+    pub round_trip: Duration,
+}
+
+pub fn contact(socket: impl AsFd) -> Option<Contact> {
     let info = raw::tcp_info(socket)?;
     let heard_millis_ago = info.tcpi_last_ack_recv.min(info.tcpi_last_data_recv);
     let is_retransmitting = info.tcpi_retransmits >= 2 && info.tcpi_last_data_sent < heard_millis_ago;
-    let is_probing = info.tcpi_probes >= 3;
-    (is_retransmitting || is_probing).then(|| Duration::from_millis(heard_millis_ago.into()))
+    Some(Contact {
+        silence: Duration::from_millis(heard_millis_ago.into()),
+        is_unanswered: is_retransmitting || info.tcpi_probes >= 3,
+        round_trip: Duration::from_micros(info.tcpi_rtt.into()),
+    })
 }
 
 /// Has the kernel probe a quiet connection often, and leaves it to the caller to give up.
@@ -68,8 +78,10 @@ pub fn limit_backoff(socket: impl AsFd, longest: Duration) {
 
 /// Fixes the receive buffer, which ends the kernel's tuning of it. `net.core.rmem_max` caps it.
 pub fn fix_receive_buffer(socket: impl AsFd, bytes: u32) {
-    // With a window below one segment, the sender would wait for its persist timer each time.
-    let bytes = bytes.max(3 * SockRef::from(&socket).tcp_mss().unwrap_or(0));
+    // With a window below one segment, the sender would wait for its persist timer each time. Its segments are no
+    // larger than the path's, and than half of any window that it has seen.
+    let segments = 3 * SockRef::from(&socket).tcp_mss().unwrap_or(0);
+    let bytes = bytes.max(segments.min(memory(&socket).receive_buffer));
     // The kernel doubles the number, to allow for its own overhead.
     _ = sockopt::set_socket_recv_buffer_size(&socket, bytes as usize / 2);
     _ = raw::set_option(&socket, IPPROTO_TCP, libc::TCP_WINDOW_CLAMP, bytes);
@@ -82,19 +94,21 @@ pub fn release_receive_buffer(socket: impl AsFd, bytes: u32) {
     _ = raw::set_option(&socket, SOL_SOCKET, SO_BUF_LOCK, 0);
 }
 
-/// Before connecting: makes the first window small, and leaves the kernel free to grow it.
-pub(super) fn start_small(socket: &Socket, bytes: u32) {
-    // Otherwise the small buffer would also fix a small window scale, for good.
+/// On an older kernel, a small first buffer would also fix a small window scale, for good.
+pub fn can_start_small() -> bool {
     static CAN_RELEASE: LazyLock<bool> = LazyLock::new(|| {
         Socket::new(Domain::IPV4, Type::STREAM, None)
             .is_ok_and(|probe| raw::set_option(&probe, SOL_SOCKET, SO_BUF_LOCK, 0).is_ok())
     });
-    if *CAN_RELEASE {
+    *CAN_RELEASE
+}
+
+/// Before connecting: makes the first window small, and leaves the kernel free to grow it.
+pub(super) fn start_small(socket: &Socket, bytes: u32) {
+    if can_start_small() {
         _ = socket.set_recv_buffer_size(bytes as usize / 2);
         _ = raw::set_option(socket, SOL_SOCKET, SO_BUF_LOCK, 0);
     }
-    // Several segments must fit in that window, on loopback and with jumbo frames too.
-    _ = socket.set_tcp_mss(bytes / 4);
 }
 
 /// How many bytes may wait to be sent. Those in flight do not count. Zero is the system's default.

@@ -3,6 +3,7 @@
 use std::{
     io::{ErrorKind, Write},
     net::{TcpListener, TcpStream},
+    process::Command,
     time::Instant,
 };
 
@@ -143,6 +144,45 @@ fn a_broker_in_a_long_pause_with_a_full_backlog_and_a_paused_reader_are_never_cu
         expect(&consumer, &fetched);
         expect(&to_waiting, b"request");
         assert_eq!(stage.gateway.active(), 3);
+    });
+}
+
+#[test]
+fn connections_that_a_full_backlog_never_accepted_do_not_speak_for_a_paused_broker() {
+    isolated(|| {
+        let stage = stage_far_away("deadBackendTimeout: 1s");
+        let (mut established, at_broker) = stage.pair();
+        // As when the backlog fills up in mid-handshake: only those who were there before still get through.
+        let (ours, theirs) = (at_broker.peer_addr().unwrap().port(), at_broker.local_addr().unwrap().port());
+        let chain = "type filter hook input priority 0;";
+        let ignore = |packets: &str| {
+            let rule = format!("tcp dport {theirs} tcp sport != {ours} {packets} drop;");
+            run(Command::new("nft").arg(format!("table ip backlog {{ chain c {{ {chain} {rule} }}; }}"))).success();
+        };
+        ignore("tcp flags & syn == 0");
+        let mut late = stage.gateway.dial();
+        late.write_all(&hello("a.example")).unwrap();
+        becomes(|| stage.gateway.connections().len(), 2);
+        ignore("");
+        outlast(&stage.gateway, 8.0);
+        established.write_all(b"still here").unwrap();
+        expect(&at_broker, b"still here");
+    });
+}
+
+#[test]
+fn a_request_is_still_watched_after_the_rest_of_an_older_reply_has_been_delivered() {
+    isolated(|| {
+        let stage = stage_far_away("deadBackendTimeout: 5s");
+        let (mut client, server) = stage.pair();
+        fill(&server);
+        let (_partition, began) = (Partition::around(FAR), Instant::now());
+        client.write_all(b"the next fetch").unwrap();
+        eventually("it is sent", || {
+            stage.gateway.connections()[0]["to_backend_bytes"].as_u64() > Some(hello("a.example").len() as u64)
+        });
+        assert_reset(&client);
+        assert!(began.elapsed().as_secs() < 45);
     });
 }
 

@@ -85,6 +85,26 @@ fn after_a_reset_or_silence_the_next_endpoint_gets_the_same_hello_and_explain_ag
 }
 
 #[test]
+fn a_hello_that_every_endpoint_turns_down_leaves_the_balance_as_it_was() {
+    let picky = ["a", "b", "c"].map(|name| {
+        Backend::serving("127.0.0.1:0", 4096, move |mut stream| {
+            let mut opening = vec![0; hello("a.example").len()];
+            stream.read_exact(&mut opening)?;
+            if opening != hello("a.example") {
+                return Ok(());
+            }
+            stream.write_all(&[name.as_bytes(), b"\n", &opening].concat())?;
+            stream.read(&mut [0]).map(drop)
+        })
+    });
+    let gateway =
+        Launch::new().route("*.example", picky.each_ref().map(|backend| backend.address.to_string()).join(",")).start();
+    assert_eq!(gateway.reach("x.example"), "refused");
+    let open: Vec<_> = (0..9).map(|_| gateway.connect("a.example")).collect();
+    assert_eq!(["a", "b", "c"].map(|name| open.iter().filter(|open| open.backend == name).count()), [3; 3]);
+}
+
+#[test]
 fn early_data_is_never_sent_twice() {
     let announcing = hello_with(&[server_name("a.example"), (42, vec![])], 16384);
     for opening in [announcing, [hello("a.example"), b"\x17\x03\x03\x00\x01x".into()].concat()] {
@@ -170,9 +190,15 @@ fn hop(to: Arc<OnceLock<SocketAddr>>, count: Arc<AtomicUsize>) -> Backend {
 
 #[test]
 fn a_route_that_leads_back_through_other_hops_is_refused_as_a_loop() {
+    // With the short timeout, each link also tries its second endpoint while the first is still calling.
+    ["3s", "100ms"].into_iter().for_each(assert_loop_is_refused);
+}
+
+fn assert_loop_is_refused(connect_timeout: &str) {
     let (to, count) = (Arc::new(OnceLock::new()), Arc::new(AtomicUsize::new(0)));
     let hops = [(); 2].map(|()| hop(to.clone(), count.clone()));
-    let gateway = Launch::new().route("a.example", format!("{},{}", hops[0].address, hops[1].address)).start();
+    let launch = Launch::new().config(&format!("defaults: {{connectTimeout: {connect_timeout}}}"));
+    let gateway = launch.route("a.example", format!("{},{}", hops[0].address, hops[1].address)).start();
     to.set(gateway.address).unwrap();
 
     let mut client = gateway.dial();
@@ -181,7 +207,7 @@ fn a_route_that_leads_back_through_other_hops_is_refused_as_a_loop() {
     drop(client);
     becomes(|| gateway.active(), 0);
     assert!(gateway.refused("loop") > 0);
-    assert!(count.load(Relaxed) <= 32, "{count:?}");
+    assert!(count.load(Relaxed) <= 64, "{count:?}");
     assert_says(gateway.logged("refused").to_string(), &["loop", "leads to the gateway itself"]);
 }
 

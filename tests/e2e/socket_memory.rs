@@ -1,10 +1,11 @@
 //! Stalled readers, measured by the sockets' own accounting: what cgroup v2 would charge to the gateway.
 
 use std::{
-    io::{ErrorKind, Read, Write},
+    io::{self, ErrorKind, Read, Write},
     net::TcpStream,
     sync::LazyLock,
     thread,
+    time::Duration,
 };
 
 use socket2::{Domain, SockRef, Socket, Type};
@@ -12,7 +13,8 @@ use socket2::{Domain, SockRef, Socket, Type};
 use crate::{
     relay::{Stage, fill},
     rig::{
-        client::{expect, prepare, read_rest},
+        client::{dial, expect, prepare, read_rest},
+        link::Link,
         namespace::pretend_memory_limit,
         process::command,
         traffic::random_bytes,
@@ -71,12 +73,17 @@ impl Consumer {
     }
 }
 
+/// The kernel's account of the sockets that match, such as `r0` and `rb131072`.
+fn memory_fields(filter: &str) -> Vec<String> {
+    let sockets = run(command("ss -tmHO").arg(filter)).success();
+    let accounts = sockets.lines().filter_map(|line| line.split_once("skmem:("));
+    accounts.flat_map(|(_, fields)| fields.split(',').map(String::from)).collect()
+}
+
 /// What the kernel holds in the queues of the gateway's sockets.
 fn queued_in_kernel() -> u64 {
-    let sockets = run(command("ss -tmHO").arg("sport = :9443 or dport = :9095")).success();
-    let fields =
-        sockets.lines().filter_map(|line| line.split_once("skmem:(")).flat_map(|(_, fields)| fields.split(','));
-    fields.filter_map(|field| field.strip_prefix(['r', 'w', 'f'])?.parse::<u64>().ok()).sum()
+    let fields = memory_fields("sport = :9443 or dport = :9095");
+    fields.iter().filter_map(|field| field.strip_prefix(['r', 'w', 'f'])?.parse::<u64>().ok()).sum()
 }
 
 /// Waits until the consumers have been sent all that they will take, and returns what is then queued.
@@ -125,7 +132,12 @@ fn consumers_whose_windows_had_grown_are_bounded_too_and_stay_so_across_a_take_o
         let (_broker, mut gateway) = (broker(), launch().config("limits: {socketMemory: 64MiB}").start());
         let consumers: Vec<_> = (0..400).map(|_| Consumer::of(&gateway)).collect();
         consumers.iter().for_each(Consumer::fetch);
-        consumers.iter().for_each(Consumer::ask);
+        settled(&gateway);
+        // One by one, or on a busy machine the broker fills every old window before the gateway gets to run.
+        for consumer in &consumers {
+            consumer.ask();
+            consumer.0.peek(&mut [0]).unwrap();
+        }
         assert!(settled(&gateway) <= 64 << 20);
         assert_eq!(gateway.ended("memory_pressure"), 0);
 
@@ -161,6 +173,36 @@ fn past_the_budget_the_most_stalled_are_reset_and_a_reader_that_keeps_up_is_not(
         assert_eq!(read_rest(&consumers[0].0).1, Some(ErrorKind::ConnectionReset));
         consumers.last().unwrap().read();
         assert_says(gateway.logged("out of socket memory").to_string(), &["limits.socketMemory"]);
+    });
+}
+
+#[test]
+fn a_distant_producer_earns_a_large_window_beside_stalled_consumers() {
+    isolated(|| {
+        let (link, _broker) = (Link::with_round_trip(Duration::from_millis(80)), broker());
+        let sink = Backend::serving("127.0.0.1:0", 1, |mut stream| {
+            stream.write_all(b"!")?;
+            io::copy(&mut stream, &mut io::sink()).map(drop)
+        });
+        let launch = launch().config("limits: {socketMemory: 64MiB}").route("sink.example", sink.address);
+        let gateway = launch.args(&format!("--listen={}:9444", Link::NEAR)).start();
+        let mut stalled = Vec::new();
+        while gateway.metric("snigate_socket_memory_bytes") < 24 << 20 {
+            stalled.extend((0..20).map(|_| Consumer::of(&gateway)).inspect(Consumer::ask));
+        }
+
+        let mut producer = link.beyond(|| dial(gateway.listeners[1]));
+        producer.write_all(&hello("sink.example")).unwrap();
+        let receive_buffer =
+            || memory_fields("sport = :9444").iter().find_map(|field| field.strip_prefix("rb")?.parse().ok());
+        producer.write_all(&REPLY[..100 << 10]).unwrap();
+        eventually("it starts small", || receive_buffer() < Some(64 << 10));
+        // Every kernel allows this much without a sysctl.
+        while receive_buffer() < Some(256 << 10) {
+            producer.write_all(&REPLY[..100 << 10]).unwrap();
+            assert!(gateway.connections().iter().all(|connection| connection["age_seconds"].as_f64() < Some(120.0)));
+        }
+        assert_eq!(gateway.ended("memory_pressure"), 0);
     });
 }
 

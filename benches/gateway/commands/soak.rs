@@ -1,5 +1,5 @@
-//! A gateway that is nearly full, through reloads, broker restarts and floods. No established
-//! connection may suffer, and nothing may grow.
+//! A gateway that is nearly full, through reloads, broker restarts and floods, beside stalled consumers.
+//! No established connection may suffer, and nothing may grow.
 
 use std::thread::sleep;
 use std::time::{Duration, Instant};
@@ -7,10 +7,10 @@ use std::time::{Duration, Instant};
 use anyhow::{Result, ensure};
 
 use super::Common;
-use crate::load::{Crowd, Flood, Habits, Target};
+use crate::load::{Crowd, Flood, Habits, Stalled, Target};
 use crate::report::{Figures, Table, number};
 use crate::rig::backend::{Admission, Backend};
-use crate::rig::procfs::Footprint;
+use crate::rig::procfs::{Footprint, socket_memory_kib};
 use crate::rig::{Gateway, Settings, machine, wait_until};
 
 const RESTARTING_HOST: &str = "restarting.kafka.example.com";
@@ -42,6 +42,9 @@ pub struct Args {
     /// How many clients connect and never finish a hello.
     #[arg(long, default_value_t = 3000)]
     silent: usize,
+    /// How many of the connections ask for 1 MiB, and read it only at the end.
+    #[arg(long, default_value_t = 500)]
+    stalled: usize,
     /// Spread the reloads and restarts over this time.
     #[arg(long, default_value_t = 120)]
     seconds: u64,
@@ -56,11 +59,12 @@ pub fn run(args: &Args) -> Result<()> {
     let mut gateway = Gateway::start(Settings { other_routes, workers: args.workers, ..settings })?;
     let target = gateway.stand.target.clone();
     let restarting = Target::new(target.address, [RESTARTING_HOST.to_owned()])?;
-    let count = args.connections.map_or_else(|| capacity(&gateway, args.silent), Ok)?;
+    let count = args.connections.map_or_else(|| capacity(&gateway, args.silent), Ok)?.saturating_sub(args.stalled);
 
     let mut held = Table::new("soak: what the gateway holds", MEMORY);
     record(&mut held, "empty", &gateway)?;
     let steady = Crowd::gather(&target, count, STEADY)?;
+    let stalled = Stalled::gather(&target, args.stalled)?;
     let returning = Crowd::gather(&restarting, RESTARTING_CLIENTS, RETURNING)?;
     sleep(SETTLING);
     let before = record(&mut held, "before", &gateway)?;
@@ -86,7 +90,7 @@ pub fn run(args: &Args) -> Result<()> {
     sleep(SETTLING);
     let after = record(&mut held, "after", &gateway)?;
 
-    let (steady, returning) = (steady.finish(), returning.finish());
+    let (steady, returning, whole) = (steady.finish(), returning.finish(), stalled.finish());
     let mut fates = Table::new("soak: connections", "lost");
     fates.push("steady broker", steady.figures());
     fates.push("restarted broker", returning.figures());
@@ -97,6 +101,7 @@ pub fn run(args: &Args) -> Result<()> {
     ));
     let finding = format!("{} of {} lost at the steady broker", steady.lost, number(count as f64));
     fates.goal(&finding, "0", steady.lost == 0);
+    fates.goal(&format!("{whole} stalled consumers got every byte"), &args.stalled.to_string(), whole == args.stalled);
     report.add(fates)?;
 
     let emptied = wait_until("no connection is left", || Ok(gateway.scrape()?.sum(ACTIVE) == 0.0));
@@ -109,7 +114,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
     report.add(held)?;
 
-    ensure!(steady.lost == 0, "established connections were lost");
+    ensure!(steady.lost == 0 && whole == args.stalled, "established connections were lost");
     ensure!(returning.corrupted == 0, "bytes were changed");
     ensure!(returning.survivors == RESTARTING_CLIENTS, "clients of the restarted broker stayed out");
     emptied
@@ -131,6 +136,14 @@ fn record(table: &mut Table, moment: &str, gateway: &Gateway) -> Result<Footprin
     let figures = Figures::default()
         .with(MEMORY, footprint.anonymous_kib)
         .with("resident MiB", footprint.resident_mib())
+        .with(
+            "in the kernel's socket queues, MiB",
+            gateway.stand.proxy_pid().map_or(Ok(0.0), socket_memory_kib)? / 1024.0,
+        )
+        .with(
+            "counted as socket memory, MiB",
+            gateway.scrape()?.sum("snigate_socket_memory_bytes") / f64::from(1 << 20),
+        )
         .with("descriptors", footprint.descriptors)
         .with("connections", gateway.scrape()?.sum(ACTIVE));
     table.push(moment, figures);

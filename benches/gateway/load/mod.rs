@@ -6,6 +6,7 @@ mod crowd;
 mod driver;
 mod flood;
 mod latencies;
+mod stalled;
 mod target;
 pub mod wire;
 
@@ -20,6 +21,7 @@ pub use crowd::{Crowd, Habits};
 pub use driver::{Load, Pace, Stream};
 pub use flood::Flood;
 pub use latencies::Latencies;
+pub use stalled::Stalled;
 pub use target::Target;
 
 /// A client that has waited this long has failed. Kafka's Java client allows as much to connect.

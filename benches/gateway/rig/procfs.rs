@@ -74,6 +74,16 @@ impl Footprint {
     }
 }
 
+/// What the kernel holds in the queues of a process's TCP sockets, by their own accounts. It needs `ss`.
+pub fn socket_memory_kib(pid: u32) -> Result<f64> {
+    let sockets = std::process::Command::new("ss").arg("-tmpHO").output().context("cannot run ss; install iproute2")?;
+    let (sockets, owner) = (String::from_utf8_lossy(&sockets.stdout), format!("pid={pid},"));
+    let accounts = sockets.lines().filter(|line| line.contains(&owner)).filter_map(|line| line.split_once("skmem:("));
+    let fields = accounts.flat_map(|(_, fields)| fields.split(','));
+    let bytes: u64 = fields.filter_map(|field| field.strip_prefix(['r', 'w', 'f'])?.parse::<u64>().ok()).sum();
+    Ok(bytes as f64 / 1024.0)
+}
+
 /// How often a full accept queue has dropped a packet, in this whole network namespace.
 pub fn listen_overflows() -> Result<u64> {
     let netstat = fs::read_to_string("/proc/net/netstat")?;

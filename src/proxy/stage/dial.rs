@@ -23,7 +23,7 @@ use crate::{
     proxy::slab::Handle,
     relay::{Relay, Stream},
     route::{
-        Admitted, Candidate, EndpointUse,
+        Admitted, Candidate, EndpointHealth, EndpointUse,
         dial_error::{DialError, exhausted},
         limits::Slot,
     },
@@ -42,6 +42,8 @@ pub struct Dial {
     untried: smallvec::IntoIter<[Candidate; 2]>,
     /// One that was left for being silent. If all the others fail, it is waited for after all.
     slow: Option<Candidate>,
+    /// Those that closed on this opening.
+    closers: Vec<Arc<EndpointHealth>>,
     attempt: Option<(Attempt, Phase)>,
     last_failure: Option<(SocketAddr, DialError)>,
 }
@@ -73,7 +75,16 @@ enum Step {
 impl Dial {
     pub fn new(preread: Preread, Admitted { slot, candidates }: Admitted, policy: Arc<Policy>) -> Box<Self> {
         let untried = candidates.into_iter();
-        Box::new(Self { preread, slot, policy, untried, slow: None, attempt: None, last_failure: None })
+        Box::new(Self {
+            preread,
+            slot,
+            policy,
+            untried,
+            slow: None,
+            closers: Vec::new(),
+            attempt: None,
+            last_failure: None,
+        })
     }
 
     /// Returns whether to advance it now.
@@ -128,6 +139,8 @@ impl Dial {
                 Err(error) => self.note_failure(&attempt, error, context.now),
             }
         }
+        // What every endpoint turns down says more about the client, who must not upset the balance for others.
+        self.closers.iter().for_each(|health| health.stop_avoiding());
         let (route, refusal) = (self.slot.route.clone(), self.refusal());
         Next::Refuse(self.preread, Some(route), refusal)
     }
@@ -175,8 +188,8 @@ impl Dial {
             }
             Progress::Connected(backend, sent) => {
                 let connected = Connected { backend, sent, at: context.now };
-                let has_fallback = self.has_untried(context.now) || self.slow.is_some();
-                if has_fallback && sent == first_bytes.len() && self.preread.is_repeatable() {
+                let has_others = self.has_untried(context.now) || self.slow.is_some() || !self.closers.is_empty();
+                if has_others && sent == first_bytes.len() && self.preread.is_repeatable() {
                     self.await_first_byte(connected, context.now)
                 } else {
                     Ok(Step::Relay(connected))
@@ -212,6 +225,11 @@ impl Dial {
     fn note_failure(&mut self, Attempt { endpoint, cross_zone, .. }: &Attempt, error: DialError, now: Tick) {
         if error.is_the_endpoints_fault() {
             endpoint.note_failure(&self.slot.route, error, now);
+        }
+        match error {
+            DialError::ClosedEarly => self.closers.push(endpoint.health.clone()),
+            DialError::Silent => self.slot.note_repeated_hello(),
+            _ => {}
         }
         if error == DialError::Silent && self.slow.is_none() {
             self.slow =

@@ -28,6 +28,9 @@ pub struct Liveness([Peer; 2]);
 struct Peer {
     /// When we first wrote to it, since we last heard from it.
     awaited_since: Option<Tick>,
+    /// Checkups to go until the kernel is asked whether our last write was acknowledged. What we heard since may
+    /// have been sent before it.
+    confirm_in: u8,
     keepalive: Keepalive,
     has_short_backoff: bool,
 }
@@ -38,6 +41,14 @@ enum Keepalive {
     Usual,
     Pinging,
     Off,
+}
+
+#[derive(Clone, Copy)]
+pub enum Finding {
+    Nothing,
+    HeardAt(Tick),
+    /// For this long.
+    Unanswered(Duration),
 }
 
 impl Liveness {
@@ -51,60 +62,68 @@ impl Liveness {
     }
 
     pub fn note_written(&mut self, side: Side, now: Tick) {
-        self.0[side as usize].awaited_since.get_or_insert(now);
+        let peer = &mut self.0[side as usize];
+        peer.awaited_since.get_or_insert(now);
+        peer.confirm_in = 2;
     }
 
     /// Asks the backend for a sign of life at once, even if the connection is idle.
     pub fn ping_backend(&mut self, relay: &Relay, timeout: Duration, now: Tick) {
         let (backend, stream) = (&mut self.0[Side::Backend as usize], relay.stream(Side::Backend));
         if backend.keepalive == Keepalive::Usual && !stream.hung_up {
-            if sys::unsent_bytes(stream) == 0 {
+            if backend.awaited_since.is_none() || sys::unsent_bytes(stream) == 0 {
                 backend.awaited_since = Some(now);
             }
             backend.set_keepalive(Keepalive::Pinging, relay, Side::Backend, timeout);
         }
     }
 
-    /// For how long the side has left our packets unanswered, if it does. With a `timeout`, it may be pinged.
-    pub fn check_up(&mut self, side: Side, relay: &Relay, timeout: Option<Duration>, now: Tick) -> Option<Duration> {
+    /// With a `timeout`, the side may be pinged.
+    pub fn check_up(&mut self, side: Side, relay: &Relay, timeout: Option<Duration>, now: Tick) -> Finding {
         let (peer, stream) = (&mut self.0[side as usize], relay.stream(side));
+        if peer.confirm_in == 1 && peer.awaited_since.is_none() && sys::unsent_bytes(stream) > 0 {
+            peer.awaited_since = Some(now);
+        }
+        peer.confirm_in = peer.confirm_in.saturating_sub(1);
         let waited = peer.awaited_since.map(|since| now.since(since));
         let was_pinging = peer.keepalive == Keepalive::Pinging;
         let is_worth_a_look = waited.is_some_and(|waited| waited >= FIRST_LOOK_AFTER || was_pinging);
-        let silence = if is_worth_a_look { tcp::silence(stream) } else { None };
+        let contact = if is_worth_a_look { tcp::contact(stream) } else { None };
+        let is_unanswered = contact.is_some_and(|contact| contact.is_unanswered);
 
         let keepalive = if stream.hung_up {
             // A peer that has closed soon forgets the connection, and would answer a probe with a reset. That must not
             // cut off what it had sent, however long the other side takes to read it.
             let is_delivered = relay.has_passed_all_from(side) && sys::unsent_bytes(relay.stream(side.other())) == 0;
             if is_delivered { Keepalive::Usual } else { Keepalive::Off }
-        } else if timeout.is_some() && is_worth_a_look && (waited < Some(PING_FOR) || was_pinging && silence.is_some())
-        {
+        } else if timeout.is_some() && is_worth_a_look && (waited < Some(PING_FOR) || was_pinging && is_unanswered) {
             Keepalive::Pinging
         } else {
             Keepalive::Usual
         };
         peer.set_keepalive(keepalive, relay, side, timeout.unwrap_or_default());
 
-        if !is_worth_a_look {
-            return None;
-        }
-        if sys::unsent_bytes(stream) == 0 {
-            if keepalive != Keepalive::Pinging {
-                peer.awaited_since = None;
-                return None;
-            }
-            // The first unanswered ping went out only after that long.
-            return silence.map(|silence| silence.saturating_sub(tcp::PING_AFTER)).min(waited);
-        }
-        if side == Side::Client && !std::mem::replace(&mut peer.has_short_backoff, true) {
+        let (Some(contact), Some(waited)) = (contact, waited) else {
+            return Finding::Nothing;
+        };
+        let is_all_acknowledged = sys::unsent_bytes(stream) == 0;
+        if is_all_acknowledged && keepalive != Keepalive::Pinging {
+            peer.awaited_since = None;
+        } else if side == Side::Client && !std::mem::replace(&mut peer.has_short_backoff, true) {
             tcp::limit_backoff(stream, LONGEST_BACKOFF);
         }
-        silence.min(waited)
+        if !is_unanswered {
+            return Finding::HeardAt(now - contact.silence);
+        }
+        // The first unanswered ping went out only after a quiet time.
+        let quiet = if is_all_acknowledged { tcp::PING_AFTER } else { Duration::ZERO };
+        Finding::Unanswered(contact.silence.saturating_sub(quiet).min(waited))
     }
 
     pub fn needs_checkup(&self) -> bool {
-        self.0.iter().any(|peer| peer.awaited_since.is_some() || peer.keepalive != Keepalive::Usual)
+        self.0
+            .iter()
+            .any(|peer| peer.awaited_since.is_some() || peer.confirm_in > 0 || peer.keepalive != Keepalive::Usual)
     }
 
     /// Leaves the sockets as another process expects to find them.

@@ -3,6 +3,8 @@
 //! The kernel is asked only after many bytes, when a flow blocks, and at checkups. While the budget has room, no socket
 //! option is touched.
 
+use std::time::Duration;
+
 use crate::{
     model::outcome::Side,
     relay::{Relay, RelayBuffers},
@@ -14,6 +16,10 @@ use crate::{
 const UNSAMPLED: std::ops::RangeInclusive<u32> = 32 << 10..=4 << 20;
 /// The default of `net.ipv4.tcp_rmem`. The kernel grows it only for a flow that has moved about as much.
 const DEFAULT_BUFFER: u32 = 128 << 10;
+/// What the usual `net.core.rmem_max` lets us set. Only the kernel's own tuning goes beyond.
+const SETTABLE_BUFFER: u32 = 416 << 10;
+/// Up to this round trip, such a buffer is no bottleneck.
+const DISTANT: Duration = Duration::from_millis(2);
 const RELEASED_BUFFER: u32 = 4 << 20;
 /// What is expected to follow into the receive buffer of a flow that has just blocked: one fetch.
 const EXPECTED_INFLOW: u32 = 1 << 20;
@@ -153,12 +159,8 @@ impl Queues {
             let inflow =
                 if held > 0 { socket.receive_buffer.saturating_sub(socket.received).min(expected_inflow) } else { 0 };
             total = [socket.received, socket.to_send, held, inflow].into_iter().fold(total, u32::saturating_add);
-            if let Some(bytes) = flow.bound.bytes()
-                && !flow.is_fixed
-                && socket.receive_buffer > bytes
-            {
-                tcp::fix_receive_buffer(relay.stream(from), bytes);
-                flow.is_fixed = true;
+            if !flow.is_fixed && flow.bound.bytes().is_some_and(|bytes| socket.receive_buffer > bytes) {
+                flow.size_receive_buffer(from, relay);
             }
         }
         self.unsampled = 0;
@@ -171,20 +173,28 @@ impl FlowQueue {
         self.bound = bound;
         relay.limit_reads_from(from, largest_read(bound));
         tcp::limit_unsent(relay.stream(from.other()), bound.bytes().unwrap_or(0) / UNSENT_SHARE);
-        let source = relay.stream(from);
-        match bound.bytes() {
-            // A buffer that is within a generous bound is left to the kernel until a sample finds it grown.
-            Some(bytes) if !self.is_fixed && bytes > DEFAULT_BUFFER && tcp::memory(source).receive_buffer <= bytes => {}
-            Some(bytes) => {
-                tcp::fix_receive_buffer(source, bytes);
-                self.is_fixed = true;
+        self.size_receive_buffer(from, relay);
+    }
+
+    fn size_receive_buffer(&mut self, from: Side, relay: &Relay) {
+        let (source, bytes) = (relay.stream(from), self.bound.bytes().unwrap_or(u32::MAX));
+        let size = tcp::memory(source).receive_buffer;
+        if bytes > SETTABLE_BUFFER && size <= bytes {
+            // Within a generous bound the kernel tunes it, until a sample finds it grown.
+            if std::mem::take(&mut self.is_fixed) {
+                tcp::release_receive_buffer(source, bytes.min(RELEASED_BUFFER));
             }
-            None if self.is_fixed => {
-                tcp::release_receive_buffer(source, RELEASED_BUFFER);
-                self.is_fixed = false;
-            }
-            None => {}
+            return;
         }
+        let is_distant = || tcp::contact(source).is_some_and(|contact| contact.round_trip > DISTANT);
+        if size > SETTABLE_BUFFER && relay.held_from(from) == 0 && is_distant() {
+            // It needs its window, could not get it back, and queues nothing while its reader keeps up.
+            return;
+        }
+        // Few backend sockets have had a large first window, so those can be honoured and nothing is dropped.
+        let honours_window = from == Side::Backend && size <= DEFAULT_BUFFER && tcp::can_start_small();
+        tcp::fix_receive_buffer(source, if honours_window { bytes.max(size) } else { bytes });
+        self.is_fixed = true;
     }
 }
 

@@ -5,7 +5,7 @@ use std::{sync::atomic::Ordering::Relaxed, time::Duration};
 use super::{
     ClientInfo, Context,
     first_answer::FirstAnswer,
-    liveness::{LOST_AFTER, Liveness},
+    liveness::{Finding, LOST_AFTER, Liveness},
     queues::Queues,
 };
 use crate::{
@@ -252,17 +252,26 @@ impl Session {
         let has_queues = self.queues.check_up(&mut self.relay, &mut self.slot, memory, &mut context.buffers);
         let mut interval = CHECKUP_INTERVAL;
 
-        if self.liveness.check_up(Side::Client, &self.relay, None, now) >= Some(LOST_AFTER) {
+        if let Finding::Unanswered(silence) = self.liveness.check_up(Side::Client, &self.relay, None, now)
+            && silence >= LOST_AFTER
+        {
             self.relay.give_up_on(Side::Client);
         }
-        let silence = self.liveness.check_up(Side::Backend, &self.relay, self.timeouts.dead_backend, now);
-        if let (Some(silence), Some(timeout)) = (silence, self.timeouts.dead_backend) {
-            interval = CHECKUP_INTERVAL_WHILE_SILENT;
-            context.proxy.note_silence(&self.endpoint, &self.slot.route, silence, timeout, now);
-            // The endpoint answers others, so it is this one connection that the network has lost.
-            if silence >= LOST_AFTER.max(2 * timeout) {
-                self.relay.give_up_on(Side::Backend);
+        let timeout = self.timeouts.dead_backend;
+        match (self.liveness.check_up(Side::Backend, &self.relay, timeout, now), timeout) {
+            (Finding::HeardAt(when), _) => self.endpoint.health.note_heard(when),
+            (Finding::Unanswered(silence), Some(timeout)) => {
+                interval = CHECKUP_INTERVAL_WHILE_SILENT;
+                // A paused server whose backlog has just filled up also ignores a connection that it never accepted.
+                if self.relay.has_had_acknowledgement_from(Side::Backend) {
+                    context.proxy.note_silence(&self.endpoint, &self.slot.route, silence, timeout, now);
+                }
+                // The endpoint answers others, so it is this one connection that the network has lost.
+                if silence >= LOST_AFTER.max(2 * timeout) {
+                    self.relay.give_up_on(Side::Backend);
+                }
             }
+            (Finding::Nothing | Finding::Unanswered(_), _) => {}
         }
         self.checkup_at = (has_queues || self.liveness.needs_checkup()).then_some(now + interval);
     }

@@ -48,6 +48,8 @@ struct Copies {
     count: u32,
     /// Whose copy is held, and since when.
     held: Option<(SocketAddr, Tick)>,
+    /// We have repeated it ourselves, so several copies at once prove nothing.
+    has_branched: bool,
     is_loop: bool,
 }
 
@@ -76,7 +78,7 @@ impl LoopGuard {
             return LoopCheck::Pass;
         }
         let (holder, since) = *copies.held.get_or_insert((client, now));
-        if holder != client {
+        if holder != client && !copies.has_branched {
             self.harmless_place(hello).store(hello.0.get(), Relaxed);
             return LoopCheck::Pass;
         }
@@ -86,6 +88,12 @@ impl LoopGuard {
 
     pub(super) fn enter(&self, hello: HelloKey) {
         self.shard(hello).lock().entry(hello).or_default().count += 1;
+    }
+
+    pub(super) fn note_branch(&self, hello: HelloKey) {
+        if let Some(copies) = self.shard(hello).lock().get_mut(&hello) {
+            copies.has_branched = true;
+        }
     }
 
     pub(super) fn leave(&self, hello: HelloKey, was_answered: bool) {

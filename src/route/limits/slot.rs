@@ -47,6 +47,13 @@ impl Slot {
         self.set_unpromising(true);
     }
 
+    /// Its ClientHello goes to another endpoint while the first may still be passing it on.
+    pub fn note_repeated_hello(&self) {
+        if let Some(hello) = self.unanswered_hello {
+            self.limits.loops.note_branch(hello);
+        }
+    }
+
     pub fn note_answered(&mut self) {
         self.set_unpromising(false);
         if let Some(hello) = self.unanswered_hello.take() {

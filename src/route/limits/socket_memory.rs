@@ -16,8 +16,8 @@ const LADDER: [(u64, Bound); 4] =
     [(5, Bound::SMALLEST), (4, Bound(64 << 10)), (3, Bound(256 << 10)), (2, Bound(1 << 20))];
 /// From here on the kernel's own tuning is left alone.
 const LARGEST_BOUND: u64 = 4 << 20;
-/// What a new socket invites its peer to send. A window that has been advertised cannot be taken back.
-const INITIAL_WINDOW: u64 = 64 << 10;
+/// A new socket's receive buffer. The window that it advertises at once cannot be taken back.
+const FIRST_BUFFER: u64 = 128 << 10;
 /// Use that wavers around a step of the ladder must not have every connection walked each time.
 const SWEEP_INTERVAL: Duration = Duration::from_secs(1);
 const SHED_INTERVAL: Duration = Duration::from_millis(50);
@@ -82,7 +82,7 @@ impl SocketMemory {
 
     /// Whether so many connections' first windows alone could fill a good part of the budget.
     pub fn wants_small_start(&self, connections: u32) -> bool {
-        u64::from(connections) * INITIAL_WINDOW > self.limit() / 8 || self.common_bound() == Bound::SMALLEST
+        u64::from(connections) * FIRST_BUFFER > self.limit() / 8 || self.common_bound() == Bound::SMALLEST
     }
 
     /// True for one caller when the common bound has tightened. Idle connections, whose windows may have grown long

@@ -171,6 +171,8 @@ fn backends_share_by_weight_and_one_in_another_namespace_needs_a_grant() {
         };
         cluster.condition("tlsroute -n a r", "/parents/0", "ResolvedRefs=False/RefNotPermitted");
         assert_quarter_gets("refused");
+        let explained = gateway.command("explain r.example");
+        assert_says(explained.out, &["FAIL  endpoints  for 25% of clients", "ok    connect    for 75% of clients"]);
         crate::explain::assert_fails(&gateway, "off.example", "endpoints", "weight 0", "give one a weight");
 
         let grant = json!({

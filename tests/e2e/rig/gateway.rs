@@ -10,6 +10,8 @@ use std::{
 
 use rustix::process::{Resource, Rlimit, getrlimit, setrlimit};
 use serde_json::Value;
+use snigate::model::outcome::Outcome;
+use strum::VariantArray;
 use tempfile::TempDir;
 
 use super::{
@@ -200,7 +202,16 @@ impl Gateway {
             let is_wanted = series.split('{').next() == Some(name) && labels.iter().all(|pair| series.contains(pair));
             is_wanted.then(|| value.parse::<f64>().unwrap() as u64)
         };
-        self.get("/metrics").1.lines().filter_map(value).sum()
+        // A misspelt query must not pass for a zero. Routes come and go, and an outcome shows only once it has happened.
+        let page = self.get("/metrics").1;
+        assert!(page.contains(&format!("# TYPE {name} ")) || page.contains(&format!("\n{name}")), "there is no {name}");
+        let is_known = |pair: &String| match pair.trim_end_matches('"').split_once("=\"").unwrap() {
+            ("route", _) => true,
+            ("outcome", outcome) => Outcome::VARIANTS.iter().any(|known| known.label() == outcome),
+            _ => page.contains(pair),
+        };
+        assert!(labels.iter().all(is_known), "no series matches {query}");
+        page.lines().filter_map(value).sum()
     }
 
     pub fn active(&self) -> u64 {
