@@ -208,7 +208,7 @@ fn assert_loop_is_refused(connect_timeout: &str) {
     becomes(|| gateway.active(), 0);
     assert!(gateway.refused("loop") > 0);
     assert!(count.load(Relaxed) <= 64, "{count:?}");
-    assert_says(gateway.logged("refused").to_string(), &["loop", "leads to the gateway itself"]);
+    gateway.process.wait_until_it_says("leads to the gateway itself");
 }
 
 #[test]

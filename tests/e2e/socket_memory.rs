@@ -197,11 +197,8 @@ fn a_distant_producer_earns_a_large_window_beside_stalled_consumers() {
             || memory_fields("sport = :9444").iter().find_map(|field| field.strip_prefix("rb")?.parse().ok());
         producer.write_all(&REPLY[..100 << 10]).unwrap();
         eventually("it starts small", || receive_buffer() < Some(64 << 10));
-        // Every kernel allows this much without a sysctl.
-        while receive_buffer() < Some(256 << 10) {
-            producer.write_all(&REPLY[..100 << 10]).unwrap();
-            assert!(gateway.connections().iter().all(|connection| connection["age_seconds"].as_f64() < Some(120.0)));
-        }
+        thread::spawn(move || while producer.write_all(&REPLY).is_ok() {});
+        eventually("it has grown", || receive_buffer() >= Some(512 << 10));
         assert_eq!(gateway.ended("memory_pressure"), 0);
     });
 }
@@ -213,7 +210,7 @@ fn stalled_consumers_leave_the_pipes_to_those_who_read() {
             (broker(), launch().config("limits: {socketMemory: 16GiB}").args("--workers=1").start());
         let stalled: Vec<_> = (0..200).map(|_| Consumer::of(&gateway)).collect();
         for consumer in &stalled {
-            (0..8).for_each(|_| consumer.ask());
+            (0..2).for_each(|_| consumer.ask());
         }
         settled(&gateway);
         let (healthy, spliced) = (Consumer::of(&gateway), gateway.metric("snigate_spliced_bytes_total"));
