@@ -45,7 +45,7 @@ impl<'a> Contest<'a> {
             return Ok(());
         };
         for template in self.reserved.patterns(name) {
-            if template.origin != request.origin && self.claims.allow(&template.origin, &request.host) {
+            if template.reserves_against(&request.origin) && self.claims.allow(&template.origin, &request.host) {
                 return Err(Cause::Conflict { winner: template.origin.clone() });
             }
         }

@@ -85,6 +85,12 @@ impl RouteRequest {
         self.port.is_none_or(|only| only == port)
     }
 
+    /// Whether a pattern that only reserves names keeps them from the brokers of `other`. One with `{name}` matches
+    /// pods of all sorts, so it holds only against an object of the same name, whose pods are named alike.
+    pub fn reserves_against(&self, other: &Origin) -> bool {
+        *self.origin != *other && (!self.host.uses_name() || self.origin.name == other.name)
+    }
+
     pub fn targets(&self) -> impl Iterator<Item = &ZonedTarget> {
         self.backends.iter().flat_map(|backend| &backend.targets)
     }

@@ -45,6 +45,10 @@ impl HostPattern {
         self.captures(name).is_some()
     }
 
+    pub fn uses_name(&self) -> bool {
+        matches!(self, Self::Pattern(template) if template.uses_name())
+    }
+
     /// Whether every name of `other` is one of ours.
     pub fn covers(&self, other: &Self) -> bool {
         match (self, other) {

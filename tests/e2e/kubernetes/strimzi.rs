@@ -2,11 +2,12 @@
 
 use serde_json::{Value, json};
 
-use super::{assert_each_sample_name_is_routed, let_a_second_pass, sample_brokers, serve_broker};
+use super::{assert_each_sample_name_is_routed, let_a_second_pass, sample_brokers, serve_broker, strimzi_service};
 use crate::{
     explain::assert_fails,
     rig::{
-        kubernetes::{Cluster, annotated, object},
+        kubernetes::{Cluster, annotated, object, slice},
+        process::run_with_input,
         *,
     },
 };
@@ -124,4 +125,45 @@ fn two_teams_with_the_same_broker_names_never_reach_each_others_brokers() {
         cluster.kubectl("-n old delete kafka cluster");
         becomes(reached, ["refused", "new/bootstrap", "new/b0"]);
     });
+}
+
+/// Creates the `Kafka` of that API version in docs/strimzi.md, which may have no field that the CRD lacks.
+fn create_documented_kafka(cluster: &Cluster, version: &str) {
+    let page = std::fs::read_to_string(repository("docs/strimzi.md")).unwrap();
+    let start = page.find(&format!("apiVersion: kafka.strimzi.io/{version}\nkind: Kafka\n")).unwrap();
+    let (example, _) = page[start..].split_once("```").unwrap();
+    run_with_input(&mut cluster.as_admin("kubectl create --validate=strict -f -"), example).success();
+}
+
+fn the_documented_kafka_is_routed(install: impl Fn(&Cluster), version: &str, selector: &str) {
+    let cluster = Cluster::start("kafka");
+    install(&cluster);
+    create_documented_kafka(&cluster, version);
+    let gateway = cluster.launch().args("--kubernetes=strimzi").start();
+    assert_says(cluster.event("kafka/cluster", "NoBrokerService"), &["no routed broker", "tcp-externaltls"]);
+
+    let _bootstrap = serve_broker(&cluster, "kafka/bootstrap", None);
+    let (mut service, broker) = (strimzi_service("kafka/b0", None), Backend::at("10.244.0.9:0", "b0"));
+    service["spec"]["selector"] = json!({selector: "cluster-broker-0"});
+    cluster.apply_all([service, slice("kafka/b0", "tcp-externaltls", &[&broker])]);
+    let reached = || ["bootstrap", "b0"].map(|name| gateway.reach(&format!("{name}.kafka.example.com")));
+    becomes(reached, ["kafka/bootstrap", "b0"]);
+    assert_eq!(cluster.get("events -n kafka --field-selector=reason!=NoBrokerService")["items"], json!([]));
+}
+
+#[test]
+fn the_example_in_the_docs_works_on_strimzi_0_45() {
+    let install = |cluster: &Cluster| cluster.install_old_strimzi("0.45.2");
+    isolated(move || the_documented_kafka_is_routed(install, "v1beta2", "statefulset.kubernetes.io/pod-name"));
+}
+
+#[test]
+fn the_example_in_the_docs_works_on_strimzi_0_51() {
+    let install = |cluster: &Cluster| cluster.install_old_strimzi("0.51.0");
+    isolated(move || the_documented_kafka_is_routed(install, "v1beta2", "strimzi.io/pod-name"));
+}
+
+#[test]
+fn the_example_in_the_docs_works_on_strimzi_1() {
+    isolated(|| the_documented_kafka_is_routed(Cluster::install_strimzi, "v1", "strimzi.io/pod-name"));
 }

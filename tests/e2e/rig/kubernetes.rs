@@ -143,8 +143,13 @@ impl Cluster {
         self.install(Some("strimzi-1.2.0"), "kafka.strimzi.io", &kinds);
     }
 
+    /// With no schema, so that it takes any object.
     pub fn install_strimzi_before_1_0(&self) {
         self.install(None, "kafka.strimzi.io", &[("Kafka", "kafkas", "v1beta2")]);
+    }
+
+    pub fn install_old_strimzi(&self, release: &str) {
+        self.install(Some(&format!("strimzi-{release}")), "kafka.strimzi.io", &[("Kafka", "kafkas", "v1beta2")]);
     }
 
     /// The standard channel, with TLSRoute in `v1`, or an older experimental one with `v1alpha2`.

@@ -40,7 +40,17 @@ pub struct ServiceSpec {
 #[serde(default, rename_all = "camelCase")]
 pub struct ServiceSelector {
     #[serde(rename = "strimzi.io/pod-name")]
-    pub strimzi_pod: Option<String>,
+    strimzi_pod: Option<Box<str>>,
+    /// What Strimzi selects by up to 0.45.
+    #[serde(rename = "statefulset.kubernetes.io/pod-name")]
+    stateful_pod: Option<Box<str>>,
+}
+
+impl ServiceSelector {
+    /// The one pod that it selects by name.
+    pub fn pod(&self) -> Option<&str> {
+        self.strimzi_pod.as_deref().or(self.stateful_pod.as_deref())
+    }
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]

@@ -57,12 +57,18 @@ fn the_advertised_port_is_worked_out_from_its_formula() {
         (json!("440 + {nodeId}"), true),
         (json!("8413 + {nodeId} * 10"), true),
         (json!("449 - 2 * {nodeId}"), true),
+        (json!("403 + ({nodeId} + 1) * 10"), true),
+        (json!("440 - (2 - (({nodeId}) + 2))"), true),
+        (json!("(440 + {nodeId}) * 2"), false),
+        (json!("446 - (1 - {nodeId}) * (2 - {nodeId})"), false),
         (json!("9000 + {nodeId}"), false),
         (json!("443 * {nodeId}"), false),
         (Value::Null, false),
         // What cannot be worked out draws no warning.
         (json!("9223372036854775807 * {nodeId}"), true),
         (json!("port"), true),
+        (json!("(9000 + {nodeId}"), true),
+        (json!("(".repeat(100_000)), true),
     ] {
         let events = with_listener("configuration.advertisedPortTemplate", formula.clone()).events();
         assert_eq!(events, Vec::from_iter((!is_ours).then_some("main WrongAdvertisedPort")), "{formula}");
@@ -103,5 +109,80 @@ fn a_listener_can_belong_to_another_group() {
         let world = World::of(objects);
         assert_eq!(["b3.x", "b3.y"].map(|name| world.target(name)), expected, "{groups}");
         assert_eq!(world.events(), [""; 0], "{groups}");
+    }
+}
+
+#[test]
+fn a_broker_is_found_by_the_selector_of_strimzi_0_45() {
+    let [kafka, bootstrap, broker] = kafka("k", &[listener("public", "x")]);
+    let broker = with(broker, "spec.selector", json!({"statefulset.kubernetes.io/pod-name": "main-kafka-3"}));
+    let world = World::of([kafka, bootstrap, with(broker, "metadata.name", json!("a-3"))]);
+    assert_eq!(["bootstrap.x", "b3.x"].map(|name| world.target(name)), ["k/bootstrap:9095", "k/a-3:9095"]);
+    assert_eq!(world.events(), [""; 0]);
+}
+
+/// `cluster` is `NAMESPACE/NAME`. Its broker is `{nodePodName}.x`, and its bootstrap name `NAMESPACE.x`.
+fn named_by_pod(age: u8, cluster: &str, pod: &str) -> [Value; 3] {
+    let (namespace, name) = cluster.split_once('/').unwrap();
+    let listener = with(listener("public", "x"), "configuration.advertisedHostTemplate", json!("{nodePodName}.x"));
+    let listener = with(listener, "configuration.bootstrap.alternativeNames", json!([format!("{namespace}.x")]));
+    let [kafka, bootstrap, broker] = kafka(namespace, &[listener]);
+    let labelled = |service| with(service, "metadata.labels", json!({"strimzi.io/cluster": name}));
+    [
+        created(age, with(kafka, "metadata.name", json!(name))),
+        labelled(bootstrap),
+        labelled(with(broker, "spec.selector", json!({"strimzi.io/pod-name": pod}))),
+    ]
+}
+
+#[test]
+fn kafkas_whose_names_begin_alike_are_both_served() {
+    for (age, other_age) in [(1, 2), (2, 1)] {
+        let orders = named_by_pod(age, "a/orders", "orders-pool-3");
+        let world = World::of([orders, named_by_pod(other_age, "b/orders-dev", "orders-dev-pool-3")].concat());
+        assert_eq!(
+            ["a.x", "orders-pool-3.x", "b.x", "orders-dev-pool-3.x", "orders-new-0.x"].map(|name| world.target(name)),
+            ["a/bootstrap:9095", "a/broker-3:9095", "b/bootstrap:9095", "b/broker-3:9095", "reserved"]
+        );
+        assert_eq!(world.events(), [""; 0]);
+    }
+}
+
+#[test]
+fn a_younger_kafka_gets_no_name_that_the_older_may_need() {
+    for (own_pod, younger, pod) in
+        [("orders-dev-a-3", "b/orders-dev", "orders-dev-a-4"), ("orders-a-3", "b/orders", "orders-b-4")]
+    {
+        let world = World::of([named_by_pod(1, "a/orders", own_pod), named_by_pod(2, younger, pod)].concat());
+        assert_eq!([&format!("{pod}.x"), "b.x"].map(|name| world.target(name)), ["reserved"; 2], "{younger}");
+    }
+}
+
+#[test]
+fn a_broker_keeps_a_name_that_is_also_an_alternative_name() {
+    let names = json!(["B3.x", "b4.x", "b3.y", "bootstrap.x"]);
+    let public = with(listener("public", "x"), "configuration.bootstrap.alternativeNames", names);
+    let world = World::of(kafka("k", &[public, listener("private", "y")]));
+    assert_eq!(
+        ["b3.x", "b4.x", "b3.y", "bootstrap.x"].map(|name| world.target(name)),
+        ["k/broker-3:9095", "reserved", "k/broker-3:9096", "k/bootstrap:9095"]
+    );
+    assert_eq!(world.events(), [""; 0]);
+}
+
+#[test]
+fn a_kafka_with_no_routed_broker_always_gets_an_event() {
+    let objects = kafka("k", &[listener("public", "x")]);
+    for (place, path, value, event) in [
+        (2, "spec.selector", json!({"unknown.io/pod": "main-pool-3"}), "main NoBrokerService"),
+        (2, "spec.selector", json!({"strimzi.io/pod-name": "main-pool"}), "main NoBrokerService"),
+        (2, "spec.ports", json!([{"name": "other", "port": 9095}]), "main NoBrokerService"),
+        (2, "metadata.namespace", json!("elsewhere"), "main NoBrokerService"),
+        (0, "metadata.annotations", json!({"snigate.io/listeners": " , "}), "main ListenerNotFound"),
+        (0, "metadata.annotations", json!({"snigate.io/listener": "public"}), "main InvalidAnnotation"),
+    ] {
+        let mut objects = objects.clone();
+        objects[place] = with(objects[place].clone(), path, value.clone());
+        assert_eq!(World::of(objects).events(), [event], "{value}");
     }
 }

@@ -3,21 +3,27 @@
 //! Brokers are found by their Services, which Strimzi makes before their pods. Service names are
 //! never computed, since they depend on the node pool and on the listener's name and port.
 
-use std::{collections::BTreeMap, net::IpAddr, sync::Arc};
+mod advertised;
+mod formula;
 
-use k8s_openapi::apimachinery::pkg::util::intstr::IntOrString;
+use std::{
+    collections::{BTreeMap, BTreeSet},
+    net::IpAddr,
+    sync::Arc,
+};
 
+use self::advertised::{advertised_host, advertised_port, fill, has_own_hosts, host_template};
 use super::Translator;
 use crate::{
     model::{
-        host::HostPattern,
+        host::{HostName, HostPattern},
         policy::PolicyOverrides,
         problem::Problem,
         request::{Backend, Origin, Role, RouteRequest},
         target::{ServicePort, Target},
         text::{joined, list_items, quoted},
     },
-    source::kubernetes::objects::strimzi::{Broker, CLUSTER, Kafka, Listener},
+    source::kubernetes::objects::strimzi::{CLUSTER, Kafka, Listener},
 };
 
 const OWN_NAMES: [&str; 2] = ["listeners", "group"];
@@ -37,16 +43,32 @@ impl<'a> Translator<'a> {
     pub(super) fn kafkas(&mut self) {
         for kafka in self.cluster.kafkas.all() {
             let meta = &kafka.metadata;
-            let Some(annotation) = meta.setting("listeners") else { continue };
+            let Some(annotation) = meta.setting("listeners") else {
+                self.kafka_without_listeners(kafka);
+                continue;
+            };
             let is_ours =
                 |name: &&str| self.is_our_group(meta.setting(&format!("group.{name}")).or(meta.setting("group")));
             let mut names: Vec<&str> = list_items(annotation).filter(is_ours).collect();
-            if annotation.is_empty() && self.is_our_group(meta.setting("group")) {
+            if list_items(annotation).next().is_none() && self.is_our_group(meta.setting("group")) {
                 names.push("");
             }
             if !names.is_empty() {
                 self.kafka(kafka, &names);
             }
+        }
+    }
+
+    /// Our other annotations do nothing by themselves, and one of them may be `listeners` misspelled.
+    fn kafka_without_listeners(&mut self, kafka: &Kafka) {
+        let meta = &kafka.metadata;
+        if let Some((name, _)) = meta.settings().find(|(name, _)| !name.starts_with("group"))
+            && self.is_our_group(meta.setting("group"))
+        {
+            let origin = self.origin(&self.cluster.kafkas, kafka);
+            let fix = "add that annotation, with the names of the listeners to route";
+            let message = format!("annotation snigate.io/{name} has no effect without snigate.io/listeners; {fix}");
+            self.notice(&origin, "InvalidAnnotation", message);
         }
     }
 
@@ -67,6 +89,7 @@ impl<'a> Translator<'a> {
                 format!("annotation snigate.io/{name} ends in no listener's name; use one of [{known}]"),
             );
         }
+        let mut routable = Vec::new();
         for name in names {
             let (reason, problem) = match find(name) {
                 None => ("ListenerNotFound", format!("does not exist; set snigate.io/listeners to some of [{known}]")),
@@ -84,21 +107,29 @@ impl<'a> Translator<'a> {
                         _ => None,
                     });
                     let overrides = self.overrides(&origin, own, &["group"], Some(&for_all));
-                    let routed = self.with_services(KafkaListener {
+                    routable.push(self.with_services(KafkaListener {
                         kafka,
                         listener,
                         origin: &origin,
                         overrides,
                         bootstrap: None,
                         brokers: BTreeMap::new(),
-                    });
-                    self.bootstrap_names(&routed);
-                    self.broker_names(&routed);
-                    self.future_broker_names(&routed);
+                    }));
                     continue;
                 }
             };
             self.notice(&origin, reason, format!("listener {} {problem}", quoted(name)));
+        }
+
+        let first = self.requested.requests.len();
+        for routed in &routable {
+            self.broker_names(routed);
+            self.future_broker_names(routed);
+        }
+        let hosts = self.requested.requests[first..].iter().map(|request| &request.host);
+        let of_brokers = Vec::from_iter(hosts.filter(|host| !host.uses_name()).cloned());
+        for routed in &routable {
+            self.bootstrap_names(routed, &of_brokers);
         }
     }
 
@@ -115,7 +146,7 @@ impl<'a> Translator<'a> {
         {
             let Some(port) = service.tcp_ports().find(|port| port.name == port_name) else { continue };
             let target = Target::service(&meta.namespace, &service.metadata.name, ServicePort::Number(port.port));
-            match service.spec.selector.strimzi_pod.as_deref() {
+            match service.spec.selector.pod() {
                 None => routed.bootstrap = routed.bootstrap.or(target),
                 Some(pod) if let Some(id) = pod.rsplit('-').next().and_then(|id| id.parse().ok()) => {
                     routed.brokers.entry(id).or_insert((pod, target));
@@ -126,16 +157,21 @@ impl<'a> Translator<'a> {
         routed
     }
 
-    fn bootstrap_names(&mut self, routed: &KafkaListener) {
+    /// `of_brokers` are the hosts of the Kafka's brokers, present and future, on all its listeners.
+    fn bootstrap_names(&mut self, routed: &KafkaListener, of_brokers: &[HostPattern]) {
         let bootstrap = &routed.listener.configuration.bootstrap;
-        // Addresses and wildcards are listed for the certificate's sake; no client names them.
+        // Addresses, wildcards and brokers' names are listed for the certificate's sake.
         let is_name = |name: &&String| name.parse::<IpAddr>().is_err() && !name.starts_with('*');
-        let names: Vec<_> = bootstrap.host.iter().chain(&bootstrap.alternative_names).filter(is_name).collect();
+        let is_of_broker = |name: &str| {
+            HostName::parse(name.trim()).is_ok_and(|name| of_brokers.iter().any(|host| host.matches(&name)))
+        };
+        let alternatives = bootstrap.alternative_names.iter().filter(|name| !is_of_broker(name));
+        let names: Vec<_> = bootstrap.host.iter().chain(alternatives).filter(is_name).collect();
         if names.is_empty() {
             self.advise(
                 routed,
                 "NoBootstrapName",
-                "has no bootstrap name; add one to configuration.bootstrap.alternativeNames".into(),
+                "has no bootstrap name; add one that no broker has to configuration.bootstrap.alternativeNames".into(),
             );
         }
         for name in names {
@@ -149,6 +185,14 @@ impl<'a> Translator<'a> {
     }
 
     fn broker_names(&mut self, routed: &KafkaListener) {
+        if routed.brokers.is_empty() {
+            let (cluster, name) = (&routed.kafka.metadata.name, &routed.listener.name);
+            let problem = format!(
+                "has no routed broker: no Service with the label {CLUSTER}={cluster} and the port tcp-{name} selects \
+                 one pod; if Strimzi does not make them shortly, see the Kafka's status and the operator's log"
+            );
+            self.advise(routed, "NoBrokerService", problem);
+        }
         let (mut nameless, mut elsewhere) = (Vec::new(), Vec::new());
         for (&id, (pod, target)) in &routed.brokers {
             match advertised_host(routed.listener, id, pod) {
@@ -199,9 +243,13 @@ impl<'a> Translator<'a> {
                 format!("has no host template, so the next broker would have no name; {fix}"),
             );
         };
-        let pattern = fill(template, "{id}", &format!("{}-{{name}}-{{id}}", routed.kafka.metadata.name));
-        if let Some(host @ HostPattern::Pattern(_)) = self.host(routed.origin, &pattern) {
-            self.request(RouteRequest::new(host, Vec::new(), routed.overrides.clone(), routed.origin.clone()));
+        // The pattern for any pool can match another Kafka's pods too, so each known pool gets one of its own.
+        let any_pool = format!("{}-{{name}}", routed.kafka.metadata.name);
+        let pools = routed.brokers.values().filter_map(|(pod, _)| Some(pod.rsplit_once('-')?.0)).chain([&*any_pool]);
+        for pattern in BTreeSet::from_iter(pools.map(|pool| fill(template, "{id}", &format!("{pool}-{{id}}")))) {
+            if let Some(host @ HostPattern::Pattern(_)) = self.host(routed.origin, &pattern) {
+                self.request(RouteRequest::new(host, Vec::new(), routed.overrides.clone(), routed.origin.clone()));
+            }
         }
     }
 
@@ -226,64 +274,4 @@ impl<'a> Translator<'a> {
     fn advise(&mut self, routed: &KafkaListener, reason: &'static str, problem: String) {
         self.notice(routed.origin, reason, format!("listener {} {problem}", quoted(&routed.listener.name)));
     }
-}
-
-/// Whether Strimzi makes an object with a host for each broker, and advertises that host.
-fn has_own_hosts(listener: &Listener) -> bool {
-    matches!(listener.r#type.as_str(), "ingress" | "tlsroute" | "route")
-}
-
-fn host_template(listener: &Listener) -> Option<&String> {
-    let configuration = &listener.configuration;
-    match &configuration.advertised_host_template {
-        None if has_own_hosts(listener) => configuration.host_template.as_ref(),
-        advertised => advertised.as_ref(),
-    }
-}
-
-fn fill(template: &str, id: &str, pod: &str) -> String {
-    template.replace("{nodeId}", id).replace("{nodePodName}", pod)
-}
-
-fn entry(listener: &Listener, id: u32) -> Option<&Broker> {
-    listener.configuration.brokers.iter().find(|entry| entry.broker == id)
-}
-
-fn advertised_host(listener: &Listener, id: u32, pod: &str) -> Option<String> {
-    let (entry, configuration) = (entry(listener, id), &listener.configuration);
-    let filled = |template: &String| fill(template, &id.to_string(), pod);
-    if let Some(host) = entry.and_then(|entry| entry.advertised_host.as_ref()) {
-        return Some(host.clone());
-    }
-    if let Some(template) = &configuration.advertised_host_template {
-        return Some(filled(template));
-    }
-    if !has_own_hosts(listener) {
-        return None;
-    }
-    match entry.and_then(|entry| entry.host.as_ref()) {
-        Some(host) => Some(host.clone()),
-        None => configuration.host_template.as_ref().map(filled),
-    }
-}
-
-/// `None` where it cannot be told from the `Kafka` alone.
-fn advertised_port(listener: &Listener, id: u32) -> Option<i64> {
-    match (
-        entry(listener, id).and_then(|entry| entry.advertised_port),
-        &listener.configuration.advertised_port_template,
-    ) {
-        (Some(port), _) => Some(port),
-        (None, Some(IntOrString::Int(port))) => Some((*port).into()),
-        (None, Some(IntOrString::String(formula))) => evaluate(&fill(formula, &id.to_string(), "")),
-        (None, None) if has_own_hosts(listener) => Some(443),
-        (None, None) => (listener.r#type != "nodeport").then_some(listener.port.into()),
-    }
-}
-
-/// Sums and differences of products, as in `9000 + 3 * 10`.
-fn evaluate(formula: &str) -> Option<i64> {
-    let product =
-        |term: &str| term.split('*').try_fold(1i64, |product, factor| product.checked_mul(factor.parse().ok()?));
-    formula.replace(' ', "").replace('-', "+-").split('+').try_fold(0i64, |sum, term| sum.checked_add(product(term)?))
 }
