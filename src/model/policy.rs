@@ -200,6 +200,10 @@ impl PolicyOverrides {
         self.set(key, text).map_err(|error| format!("{error}; {effect}"))
     }
 
+    pub fn sets_allow(&self) -> bool {
+        self.allow.is_some()
+    }
+
     /// Our own keys, and for the others those of `parent`. The two `deny` lists add up.
     pub fn or(&self, parent: &Self) -> Self {
         let mut deny = self.deny.clone();

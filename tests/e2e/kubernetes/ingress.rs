@@ -4,6 +4,7 @@ use serde_json::{Value, json};
 
 use super::{assert_each_sample_name_is_routed, sample_brokers};
 use crate::rig::{
+    client::dial_from,
     kubernetes::{Cluster, object},
     *,
 };
@@ -45,5 +46,32 @@ fn paths_and_plain_http_get_events_and_a_rule_with_no_host_takes_the_rest() {
         assert_says(cluster.event("web/paths", "PathsIgnored"), &["k8s://web/site"]);
         assert_says(cluster.event("web/rest", "NotPassthrough"), &["plain HTTP"]);
         assert_eq!(cluster.get("ingress -n web theirs")["status"], json!({"loadBalancer": {}}));
+    });
+}
+
+#[test]
+fn the_source_ranges_of_an_ingress_hold_until_our_annotation_replaces_them() {
+    isolated(|| {
+        let cluster = Cluster::start("web");
+        let _backend = cluster.serve("web/site", json!({}));
+        cluster.apply_all([
+            object(V1, "IngressClass", "ours", json!({"controller": "snigate.io/ingress"})),
+            ingress("web/site", "ours", Some("www.example"), &[("/", "site")]),
+        ]);
+        let annotate = |setting| cluster.kubectl(&format!("-n web annotate --overwrite ingress site {setting}"));
+        annotate("nginx.ingress.kubernetes.io/whitelist-source-range=127.0.0.2/32");
+        let gateway = cluster.launch().args("--kubernetes=ingress").start();
+        let is_admitted =
+            |source| Connection::open(dial_from(source, gateway.address), &hello("www.example")).is_some();
+        let admitted = || ["127.0.0.2", "127.0.0.3"].map(is_admitted);
+        assert_eq!(admitted(), [true, false]);
+
+        annotate("nginx.ingress.kubernetes.io/whitelist-source-range=127.0.0.2/33");
+        becomes(admitted, [false, false]);
+        let event = cluster.event("web/site", "InvalidSourceRange");
+        assert_says(event, &["whitelist-source-range", "127.0.0.2/33", "nobody is let in"]);
+
+        annotate("snigate.io/allow=127.0.0.3");
+        becomes(admitted, [false, true]);
     });
 }

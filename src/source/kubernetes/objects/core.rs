@@ -34,6 +34,7 @@ pub struct ServiceSpec {
     r#type: String,
     external_name: Option<String>,
     pub selector: ServiceSelector,
+    pub load_balancer_source_ranges: Box<[String]>,
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]

@@ -2,6 +2,7 @@
 
 pub mod core;
 pub mod gateway;
+pub mod source_ranges;
 pub mod strimzi;
 
 use std::collections::BTreeMap;
@@ -77,8 +78,11 @@ impl Meta {
 
 fn annotations_we_read<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Pairs, D::Error> {
     let of_others = [core::LEGACY_CLASS, core::DEFAULT_CLASS, core::PASSTHROUGH];
-    Ok(Pairs::deserialize(deserializer)?
-        .keeping(|key| key.starts_with(ANNOTATION_PREFIX) || of_others.iter().any(|end| key.ends_with(end))))
+    Ok(Pairs::deserialize(deserializer)?.keeping(|key| {
+        key.starts_with(ANNOTATION_PREFIX)
+            || of_others.iter().any(|end| key.ends_with(end))
+            || source_ranges::key_of(key).is_some()
+    }))
 }
 
 /// For the kinds that come in thousands, whose other labels would be most of their size.

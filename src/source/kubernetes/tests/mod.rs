@@ -5,6 +5,7 @@ mod conflicts;
 mod events;
 mod gateway_api;
 mod ingress;
+mod restrictions;
 mod strimzi;
 
 use std::sync::Arc;

@@ -10,8 +10,9 @@ use crate::{
         target::{ServicePort, Target},
         text::quoted,
     },
-    source::kubernetes::objects::core::{
-        DEFAULT_CLASS, Ingress, IngressBackend, IngressClass, LEGACY_CLASS, PASSTHROUGH,
+    source::kubernetes::objects::{
+        core::{DEFAULT_CLASS, Ingress, IngressBackend, IngressClass, LEGACY_CLASS, PASSTHROUGH},
+        source_ranges,
     },
 };
 
@@ -37,7 +38,8 @@ impl Translator<'_> {
 
     fn ingress(&mut self, ingress: &Ingress) {
         let (meta, origin) = (&ingress.metadata, self.origin(&self.cluster.ingresses, ingress));
-        let overrides = self.overrides(&origin, meta.settings(), &[], None);
+        let own = self.overrides(&origin, meta.settings(), &[], None);
+        let overrides = self.restricted(&origin, &own, source_ranges::in_annotations(&meta.annotations));
         if ingress.spec.tls.is_empty()
             && !meta.annotations.iter().any(|(key, _)| key.ends_with(PASSTHROUGH) && meta.annotations.is_true(key))
         {

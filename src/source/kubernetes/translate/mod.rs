@@ -4,6 +4,7 @@
 
 pub mod gateway;
 mod ingress;
+mod restrictions;
 mod service;
 mod strimzi;
 pub mod tls_route;

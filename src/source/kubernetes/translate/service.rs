@@ -8,7 +8,7 @@ use crate::{
         target::{ServicePort, Target},
         text::list_items,
     },
-    source::kubernetes::objects::core::Service,
+    source::kubernetes::objects::{core::Service, source_ranges},
 };
 
 impl Translator<'_> {
@@ -26,7 +26,9 @@ impl Translator<'_> {
 
     fn service(&mut self, service: &Service, hosts: &str) {
         let (meta, origin) = (&service.metadata, self.origin(&self.cluster.services, service));
-        let overrides = self.overrides(&origin, meta.settings(), &["host", "port", "group"], None);
+        let own = self.overrides(&origin, meta.settings(), &["host", "port", "group"], None);
+        let ranges = source_ranges::of_load_balancer(&service.spec.load_balancer_source_ranges);
+        let overrides = self.restricted(&origin, &own, source_ranges::in_annotations(&meta.annotations).chain(ranges));
         let port = chosen_port(service).and_then(|port| match self.check_backend(&meta.namespace, &meta.name, &port) {
             Ok(()) => Ok(port),
             Err(bad) => Err(bad.problem),

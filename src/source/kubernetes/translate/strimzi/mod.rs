@@ -23,7 +23,10 @@ use crate::{
         target::{ServicePort, Target},
         text::{joined, list_items, quoted},
     },
-    source::kubernetes::objects::strimzi::{CLUSTER, Kafka, Listener},
+    source::kubernetes::objects::{
+        source_ranges,
+        strimzi::{CLUSTER, Kafka, Listener},
+    },
 };
 
 const OWN_NAMES: [&str; 2] = ["listeners", "group"];
@@ -175,12 +178,7 @@ impl<'a> Translator<'a> {
             );
         }
         for name in names {
-            self.request_name(
-                routed,
-                name,
-                routed.bootstrap.clone(),
-                Role::Bootstrap { listener: routed.listener.name.as_str().into() },
-            );
+            self.request_name(routed, name, routed.bootstrap.clone(), None);
         }
     }
 
@@ -196,12 +194,7 @@ impl<'a> Translator<'a> {
         let (mut nameless, mut elsewhere) = (Vec::new(), Vec::new());
         for (&id, (pod, target)) in &routed.brokers {
             match advertised_host(routed.listener, id, pod) {
-                Some(name) => self.request_name(
-                    routed,
-                    &name,
-                    target.clone(),
-                    Role::Broker { listener: routed.listener.name.as_str().into() },
-                ),
+                Some(name) => self.request_name(routed, &name, target.clone(), Some(id)),
                 None => nameless.push(id),
             }
             let is_ours = |port: &i64| self.tls_ports.iter().any(|ours| i64::from(*ours) == *port);
@@ -232,7 +225,7 @@ impl<'a> Translator<'a> {
         for entry in listener.configuration.brokers.iter().filter(|entry| !routed.brokers.contains_key(&entry.broker)) {
             let own_host = if has_own_hosts(listener) { &entry.host } else { &None };
             if let Some(name) = entry.advertised_host.as_ref().or(own_host.as_ref()) {
-                self.request_name(routed, name, None, Role::Plain);
+                self.request_name(routed, name, None, Some(entry.broker));
             }
         }
         let Some(template) = host_template(listener) else {
@@ -253,13 +246,24 @@ impl<'a> Translator<'a> {
         }
     }
 
-    fn request_name(&mut self, routed: &KafkaListener, name: &str, target: Option<Target>, role: Role) {
+    /// `broker` is `None` for a bootstrap name.
+    fn request_name(&mut self, routed: &KafkaListener, name: &str, target: Option<Target>, broker: Option<u32>) {
+        let listener = routed.listener.name.as_str().into();
+        let role = match broker {
+            None => Role::Bootstrap { listener },
+            Some(id) if routed.brokers.contains_key(&id) => Role::Broker { listener },
+            Some(_) => Role::Plain,
+        };
+        let ranges = source_ranges::of_load_balancer(&routed.listener.configuration.load_balancer_source_ranges);
+        let annotations = routed.kafka.annotations_for(routed.listener, broker);
+        let restrictions = annotations.into_iter().flat_map(source_ranges::in_annotations).chain(ranges);
+        let overrides = self.restricted(routed.origin, &routed.overrides, restrictions);
         match self.host(routed.origin, name) {
             Some(host @ HostPattern::Exact(_)) => {
                 let backends = target.into_iter().map(|target| Backend::of(Some(target))).collect();
                 self.request(RouteRequest {
                     role,
-                    ..RouteRequest::new(host, backends, routed.overrides.clone(), routed.origin.clone())
+                    ..RouteRequest::new(host, backends, overrides, routed.origin.clone())
                 });
             }
             Some(host) => self.reject(
