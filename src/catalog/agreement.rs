@@ -28,6 +28,10 @@ impl<'a> Agreement<'a> {
         if request.backends.is_empty() && holder.origin.source == Source::File {
             return true;
         }
+        // Nor does a pattern that keeps its names only from wildcards lose anything to another such.
+        if request.backends.is_empty() && holder.backends.is_empty() && !holder.reserves_against(&request.origin) {
+            return true;
+        }
         // The operator should hear of it when `--route` sets aside the policy of a line in the file.
         if request.origin.source == Source::File && request.overrides != holder.overrides {
             return false;

@@ -17,7 +17,7 @@ pub struct Contest<'a> {
     /// The requests that stand, in the order in which they entered.
     holders: HashMap<&'a HostPattern, SmallVec<[&'a RouteRequest; 1]>>,
     patterns_of_file: HostIndex<&'a HostPattern>,
-    /// The host templates of Kafkas.
+    /// The host templates of Kafkas, and the patterns of `snigate.io/pod-host`.
     reserved: HostIndex<&'a RouteRequest>,
 }
 

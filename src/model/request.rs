@@ -96,7 +96,7 @@ impl RouteRequest {
     }
 }
 
-/// Ties together the requests of one listener of a Kafka or a Gateway.
+/// Ties together the requests of one listener of a Kafka or a Gateway, or of a Service whose pods have names.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Role {
     Plain,
@@ -158,6 +158,10 @@ pub enum Cause {
     BootstrapWithheld {
         broker: HostPattern,
     },
+    /// `snigate.io/pod-host` gives the name to several pods.
+    SharedByPods {
+        pods: String,
+    },
     /// The source could not turn the object into a request.
     Invalid(Problem),
 }
@@ -169,6 +173,7 @@ impl Cause {
             Self::Conflict { .. } => "HostConflict",
             Self::NotOwner { .. } => "HostNotAllowed",
             Self::BootstrapWithheld { .. } => "BootstrapWithheld",
+            Self::SharedByPods { .. } => "PodHostConflict",
             Self::Invalid(_) => "Invalid",
         }
     }
@@ -192,6 +197,10 @@ impl Rejection {
                      since clients would be sent to the wrong brokers"
                 ),
                 "give the brokers names of their own",
+            ),
+            Cause::SharedByPods { pods } => Problem::new(
+                format!("{host} is not served, since it would be the name of several pods: {pods}"),
+                "use {name} in snigate.io/pod-host, and give each pod a hostname of its own or none",
             ),
             Cause::Invalid(problem) => problem.clone(),
         }

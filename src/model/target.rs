@@ -37,7 +37,7 @@ pub enum Target {
 pub struct ServiceTarget {
     pub namespace: Box<str>,
     pub name: Template,
-    /// Picks the one endpoint that has this hostname.
+    /// Picks the one endpoint that has this hostname, or has none and belongs to the pod of this name.
     pub hostname: Option<Template>,
     pub port: ServicePort,
 }
@@ -103,6 +103,13 @@ impl Target {
     pub fn service(namespace: &str, name: &str, port: ServicePort) -> Option<Self> {
         let name = Template::parse(name).ok().filter(Template::is_literal)?;
         Some(Self::Service(Box::new(ServiceTarget { namespace: namespace.into(), name, hostname: None, port })))
+    }
+
+    /// The endpoint of a Service that has this name; `None` if no target can spell it.
+    pub fn pod(namespace: &str, service: &str, name: &str, port: ServicePort) -> Option<Self> {
+        let literal = |text| Template::parse(text).ok().filter(|parsed| parsed.is_literal() && parsed.as_str() == text);
+        let (hostname, name) = (Some(literal(name)?), literal(service)?);
+        Some(Self::Service(Box::new(ServiceTarget { namespace: namespace.into(), name, hostname, port })))
     }
 
     pub fn templates(&self) -> impl Iterator<Item = &Template> {

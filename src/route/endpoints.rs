@@ -90,7 +90,7 @@ pub struct Endpoint {
     pub address: SocketAddr,
     pub zone: Option<Arc<str>>,
     pub condition: Condition,
-    /// What a target can pick it by: its hostname, or the hosts that its Consul tags ask for.
+    /// What a target can pick it by: its hostname or its pod's name, or the hosts that its Consul tags ask for.
     pub names: Vec<Box<str>>,
 }
 

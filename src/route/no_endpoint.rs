@@ -25,8 +25,8 @@ impl NoEndpoint {
     pub fn problem(&self) -> Problem {
         match self {
             Self::Reserved => Problem::new(
-                "the name is reserved for a Kafka listener, and no broker or bootstrap Service is served under it now",
-                "check that this broker exists, and see the Kafka's Events",
+                "the name is reserved for a Kafka listener or a Service's pods, and nothing is served under it now",
+                "check that this broker exists, and see the Events of the Kafka or the Service",
             ),
             Self::InvalidBackend => Problem::new(
                 "the route's backend is missing or not permitted",

@@ -14,12 +14,12 @@ use super::{
     endpoints,
     objects::{
         Meta,
-        core::{EndpointSlice, Ingress, IngressClass, Namespace, Service},
+        core::{EndpointSlice, Ingress, IngressClass, Namespace, POD_HOST, Service},
         gateway::{GROUP, Gateway, GatewayClass, ReferenceGrant, TlsRoute},
         strimzi::Kafka,
     },
 };
-use crate::catalog::Catalog;
+use crate::{catalog::Catalog, route::endpoints::service_key};
 
 #[derive(Default)]
 pub struct Cluster {
@@ -38,6 +38,20 @@ pub struct Cluster {
     pub grants: Store<ReferenceGrant>,
     pub ingress_classes: Store<IngressClass>,
     pub ingresses: Store<Ingress>,
+}
+
+impl Cluster {
+    pub fn slices_for<'a>(&'a self, service: &Service) -> impl Iterator<Item = &'a EndpointSlice> {
+        let Meta { namespace, name, .. } = &service.metadata;
+        let names = self.slices_of.get(&service_key(namespace, name)).into_iter().flatten();
+        names.filter_map(|name| self.slices.get(namespace, name)).map(AsRef::as_ref)
+    }
+
+    /// Whether the slice's pods have routes of their own.
+    fn gives_routes(&self, slice: &EndpointSlice) -> bool {
+        let service = slice.service_name().and_then(|name| self.services.get(&slice.metadata.namespace, name));
+        service.is_some_and(|service| service.metadata.setting(POD_HOST).is_some())
+    }
 }
 
 /// By namespace, then name.
@@ -133,7 +147,7 @@ kind! { EndpointSlice, slices, "discovery.k8s.io", ["v1"], "endpointslices", "En
     const RELIST_WITHIN: Duration = Duration::from_secs(5);,
     fn changed(cluster: &mut Cluster, catalog: &Catalog, old: Option<&Arc<Self>>, new: Option<&Arc<Self>>) -> bool {
         endpoints::slice_changed(cluster, &catalog.routing.endpoints, old, new);
-        false
+        old.into_iter().chain(new).any(|slice| cluster.gives_routes(slice))
     }
 }
 kind! { Namespace, namespaces, "", ["v1"], "namespaces", "Namespace", CLUSTER_WIDE,

@@ -64,9 +64,7 @@ fn publish(cluster: &Cluster, store: &EndpointStore, namespace: &str, name: &str
     let Some(service) = cluster.services.get(namespace, name) else {
         return store.set_service(&key, None);
     };
-    let names = cluster.slices_of.get(&key).into_iter().flatten();
-    let slices: Vec<&EndpointSlice> =
-        names.filter_map(|name| cluster.slices.get(namespace, name)).map(AsRef::as_ref).collect();
+    let slices = Vec::from_iter(cluster.slices_for(service));
     store.set_service(&key, Some(join(service, &slices, &cluster.addresses)));
 }
 
@@ -77,20 +75,17 @@ fn join(service: &Service, slices: &[&EndpointSlice], addresses: &AddressIndex) 
     }
 }
 
-/// The number behind a port's name can differ from slice to slice. An FQDN slice gives nothing.
 fn join_port(port: &ServicePort, slices: &[&EndpointSlice], addresses: &AddressIndex) -> endpoints::Port {
     let (mut endpoints, mut stale) = (Vec::new(), Vec::new());
-    for slice in slices.iter().filter(|slice| slice.address_type != "FQDN") {
-        let Some(number) = slice.ports.iter().find(|own| own.name == port.name).and_then(|own| own.port) else {
-            continue;
-        };
+    for slice in slices {
+        let Some(number) = slice.port_number(port) else { continue };
         for listed in &slice.endpoints {
             let Some(ip) = listed.ip() else { continue };
             let endpoint = Endpoint {
                 address: SocketAddr::new(ip, number),
                 zone: listed.zone.as_deref().map(Into::into),
                 condition: condition(listed),
-                names: listed.hostname.iter().map(|hostname| hostname.as_str().into()).collect(),
+                names: listed.name().into_iter().map(Into::into).collect(),
             };
             match addresses.taken_by(slice, listed, number) {
                 Some(taken_by) => stale.push(StaleEndpoint { endpoint, taken_by }),

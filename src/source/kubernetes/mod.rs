@@ -1,7 +1,8 @@
 //! Endpoints from Services and EndpointSlices, and routes from the cluster's own objects.
 //!
-//! Watches keep a slim copy of the cluster. An endpoint change goes straight to the endpoint store;
-//! any other change has the objects translated into requests again, by pure functions.
+//! Watches keep a slim copy of the cluster. An endpoint change goes straight to the endpoint store.
+//! Any other change, and one of pods that have their own names, has the objects translated into requests again, by
+//! pure functions.
 
 mod address_reuse;
 mod api;

@@ -6,6 +6,7 @@ mod gateway_api;
 mod ingress;
 mod leader;
 mod many_listeners;
+mod pods;
 mod proxy;
 mod sharing;
 mod strimzi;

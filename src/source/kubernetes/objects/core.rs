@@ -8,6 +8,8 @@ use super::{Meta, meta_with_few_labels, nullable};
 use crate::model::target;
 
 pub const SERVICE_NAME: &str = "kubernetes.io/service-name";
+/// Our annotation, without its prefix.
+pub const POD_HOST: &str = "pod-host";
 pub const LEGACY_CLASS: &str = "kubernetes.io/ingress.class";
 pub const DEFAULT_CLASS: &str = "ingressclass.kubernetes.io/is-default-class";
 /// How the passthrough annotations of other controllers end.
@@ -92,6 +94,11 @@ impl EndpointSlice {
     pub fn service_name(&self) -> Option<&str> {
         self.metadata.labels.get(SERVICE_NAME)
     }
+
+    /// The number behind a port's name can differ from slice to slice. An FQDN slice gives nothing.
+    pub fn port_number(&self, port: &ServicePort) -> Option<u16> {
+        self.ports.iter().find(|own| own.name == port.name && self.address_type != "FQDN")?.port
+    }
 }
 
 #[derive(Debug, Default, PartialEq, Deserialize)]
@@ -106,7 +113,7 @@ pub struct SlicePort {
 pub struct SliceEndpoint {
     pub addresses: Box<[String]>,
     pub conditions: EndpointConditions,
-    pub hostname: Option<String>,
+    hostname: Option<String>,
     pub zone: Option<String>,
     pub node_name: Option<Box<str>>,
     target_ref: Option<TargetRef>,
@@ -122,6 +129,11 @@ struct TargetRef {
 impl SliceEndpoint {
     pub fn ip(&self) -> Option<IpAddr> {
         self.addresses.first()?.parse().ok().map(|ip: IpAddr| ip.to_canonical())
+    }
+
+    /// What a route picks it by. It has a hostname only in the Service that its pod's `subdomain` names.
+    pub fn name(&self) -> Option<&str> {
+        self.hostname.as_deref().or(self.target_ref.as_ref().map(|pod| &*pod.name))
     }
 
     /// Its pod's namespace and name.

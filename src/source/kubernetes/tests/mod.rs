@@ -5,6 +5,7 @@ mod conflicts;
 mod events;
 mod gateway_api;
 mod ingress;
+mod pods;
 mod restrictions;
 mod strimzi;
 

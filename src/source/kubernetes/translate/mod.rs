@@ -4,6 +4,7 @@
 
 pub mod gateway;
 mod ingress;
+mod pods;
 mod restrictions;
 mod service;
 mod strimzi;

@@ -1,53 +1,66 @@
-//! Routes from Services that are annotated with their hosts.
+//! Routes from Services that are annotated with their hosts, or their pods'.
 
-use super::{Translator, port_numbers};
+use std::sync::Arc;
+
+use super::{Translator, pods::Exposed, port_numbers};
 use crate::{
     model::{
         problem::Problem,
-        request::{Backend, RouteRequest},
+        request::{Backend, Role, RouteRequest},
         target::{ServicePort, Target},
         text::list_items,
     },
-    source::kubernetes::objects::{core::Service, source_ranges},
+    source::kubernetes::objects::{
+        core::{POD_HOST, Service},
+        source_ranges,
+    },
 };
+
+const HOST_LISTS: [&str; 2] = ["host", POD_HOST];
 
 impl Translator<'_> {
     pub(super) fn services(&mut self) {
         for service in self.cluster.services.all() {
             let meta = &service.metadata;
-            if let Some(hosts) = meta.setting("host")
+            if HOST_LISTS.iter().any(|name| meta.setting(name).is_some())
                 && self.settings.watches(&meta.namespace)
                 && self.is_our_group(meta.setting("group"))
             {
-                self.service(service, hosts);
+                self.service(service);
             }
         }
     }
 
-    fn service(&mut self, service: &Service, hosts: &str) {
+    fn service(&mut self, service: &Service) {
         let (meta, origin) = (&service.metadata, self.origin(&self.cluster.services, service));
-        let own = self.overrides(&origin, meta.settings(), &["host", "port", "group"], None);
+        let own = self.overrides(&origin, meta.settings(), &["host", POD_HOST, "port", "group"], None);
         let ranges = source_ranges::of_load_balancer(&service.spec.load_balancer_source_ranges);
         let overrides = self.restricted(&origin, &own, source_ranges::in_annotations(&meta.annotations).chain(ranges));
         let port = chosen_port(service).and_then(|port| match self.check_backend(&meta.namespace, &meta.name, &port) {
             Ok(()) => Ok(port),
             Err(bad) => Err(bad.problem),
         });
-        if list_items(hosts).next().is_none() {
-            self.reject(
-                &origin,
-                "",
-                Problem::new("the annotation snigate.io/host is empty", "list the Service's hosts in it"),
-            );
+        for name in HOST_LISTS {
+            if meta.setting(name).is_some_and(|hosts| list_items(hosts).next().is_none()) {
+                let cause = format!("the annotation snigate.io/{name} is empty");
+                self.reject(&origin, "", Problem::new(cause, "list the Service's hosts in it"));
+            }
         }
-        for text in list_items(hosts) {
+
+        let exposed = Exposed { service, origin: &origin, overrides: &overrides, port: &port };
+        let mut role = Role::Plain;
+        if let Some(annotation) = meta.setting(POD_HOST) {
+            self.pod_hosts(&exposed, annotation);
+            role = Role::Bootstrap { listener: Arc::default() };
+        }
+        for text in list_items(meta.setting("host").unwrap_or_default()) {
             let Some(host) = self.host(&origin, text) else { continue };
             if let Err(problem) = &port {
                 self.reject(&origin, &host.to_string(), problem.clone().about(format!("{host} is not served")));
             }
             // It keeps the name even so, or a mistake would hand its clients to another team.
             let target = port.clone().ok().and_then(|port| Target::service(&meta.namespace, &meta.name, port));
-            self.request(RouteRequest::new(host, vec![Backend::of(target)], overrides.clone(), origin.clone()));
+            self.request(RouteRequest { role: role.clone(), ..exposed.request(host, Some(Backend::of(target))) });
         }
     }
 }
