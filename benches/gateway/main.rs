@@ -1,7 +1,7 @@
 //! Black-box benchmarks of the `snigate` binary: `cargo bench --bench gateway -- --help`.
 //!
 //! All load stays on loopback and ends by itself, and every child process dies with this one.
-//! `rig` starts and observes processes, `load` makes traffic, `report` presents figures, and each
+//! `rig` starts and observes processes, `load` makes traffic, `report` presents stats, and each
 //! of the `commands` combines the three.
 
 mod commands;

@@ -5,14 +5,14 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::load::{Load, Stream};
-use crate::report::Figures;
+use crate::report::Stats;
 use crate::rig::Stand;
 
 /// Runs `streams` for `length`. The first stream is the one counted and timed; the rest are its
 /// background.
 ///
 /// CPU time is read while nothing is in flight, so it covers exactly the operations counted.
-pub fn measure(stand: &Stand, streams: &[Stream], length: Duration) -> Result<Figures> {
+pub fn measure(stand: &Stand, streams: &[Stream], length: Duration) -> Result<Stats> {
     let mut load = Load::open(&stand.target, streams)?;
     // Lets socket buffers grow, and the proxy of the previous round finish closing.
     load.run((length / 4).min(Duration::from_millis(500)))?;
@@ -24,13 +24,13 @@ pub fn measure(stand: &Stand, streams: &[Stream], length: Duration) -> Result<Fi
     let seconds = tally.elapsed.as_secs_f64();
     let operations = tally.latencies.count() as f64;
     let cpu_seconds = cpu.map(|cpu| cpu.as_secs_f64());
-    let mut figures = Figures::default();
+    let mut stats = Stats::default();
     if streams.len() == 1 {
-        figures = figures.maybe(CPU, cpu_seconds.map(|cpu| cpu * 1e6 / operations));
+        stats = stats.maybe(CPU, cpu_seconds.map(|cpu| cpu * 1e6 / operations));
     } else {
-        figures = figures.with("background ops/s", tally.background as f64 / seconds);
+        stats = stats.with("background ops/s", tally.background as f64 / seconds);
     }
-    Ok(figures
+    Ok(stats
         .with("ops/s", operations / seconds)
         .with("p50 µs", tally.latencies.micros(0.5))
         .with(P99, tally.latencies.micros(0.99))

@@ -149,3 +149,14 @@ fn start_status(
     });
     (addresses, election)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn on_a_large_node_each_worker_still_has_several_pipes() {
+        assert_eq!([2, 64].map(default_workers), [2, 8]);
+        assert_eq!(Budget::new(1 << 20, Some(512 << 20), default_workers(64), 1).pipes_per_worker, 8);
+    }
+}

@@ -139,7 +139,7 @@ fn an_unfit_successor_is_told_why_and_costs_nothing() {
 }
 
 #[test]
-fn of_two_newcomers_at_once_one_ends_up_with_everything() {
+fn of_two_successors_at_once_one_ends_up_with_everything() {
     let (mut old, _backend) = first_gateway();
     let open: Vec<_> = (0..300).map(|_| old.connect("a.example")).collect();
     let mut rivals = vec![old.launch.spawn(), old.launch.spawn()];

@@ -121,7 +121,7 @@ fn a_sigterm_lets_a_running_transfer_finish() {
 }
 
 #[test]
-fn no_newcomer_slips_past_a_cap_during_the_transfer() {
+fn no_new_client_slips_past_a_cap_during_the_transfer() {
     let mut scene = Scene::new();
     scene.old.reload(&format!("defaults: {{maxConnections: {CONNECTIONS}}}"));
     let _new = scene.old.launch.clone().under(SLOWLY).spawn();

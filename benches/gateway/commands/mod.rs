@@ -51,7 +51,7 @@ struct Rounds {
     #[arg(long = "round-ms", value_name = "MS", default_value_t = 400)]
     #[arg(value_parser = value_parser!(u64).range(10..))]
     millis: u64,
-    /// How often each figure that needs a fresh process is measured.
+    /// How often each stat that needs a fresh process is measured.
     #[arg(long = "fresh-rounds", default_value_t = 3, value_parser = value_parser!(u32).range(1..))]
     fresh: u32,
 }

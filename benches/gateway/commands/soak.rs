@@ -8,7 +8,7 @@ use anyhow::{Result, ensure};
 
 use super::Common;
 use crate::load::{Crowd, Flood, Habits, Stalled, Target};
-use crate::report::{Figures, Table, number};
+use crate::report::{Stats, Table, number};
 use crate::rig::backend::{Admission, Backend};
 use crate::rig::procfs::{Footprint, socket_memory_kib};
 use crate::rig::{Gateway, Settings, machine, wait_until};
@@ -92,8 +92,8 @@ pub fn run(args: &Args) -> Result<()> {
 
     let (steady, returning, whole) = (steady.finish(), returning.finish(), stalled.finish());
     let mut fates = Table::new("soak: connections", "lost");
-    fates.push("steady broker", steady.figures());
-    fates.push("restarted broker", returning.figures());
+    fates.push("steady broker", steady.stats());
+    fates.push("restarted broker", returning.stats());
     fates.notes.push(format!(
         "In {seconds} s: {} reloads, {restarts} restarts, and {} junk or silent clients.",
         number(args.reloads.into()),
@@ -133,7 +133,7 @@ fn capacity(gateway: &Gateway, silent: usize) -> Result<usize> {
 
 fn record(table: &mut Table, moment: &str, gateway: &Gateway) -> Result<Footprint> {
     let footprint = gateway.stand.footprint()?;
-    let figures = Figures::default()
+    let stats = Stats::default()
         .with(MEMORY, footprint.anonymous_kib)
         .with("resident MiB", footprint.resident_mib())
         .with(
@@ -146,6 +146,6 @@ fn record(table: &mut Table, moment: &str, gateway: &Gateway) -> Result<Footprin
         )
         .with("descriptors", footprint.descriptors)
         .with("connections", gateway.scrape()?.sum(ACTIVE));
-    table.push(moment, figures);
+    table.push(moment, stats);
     Ok(footprint)
 }

@@ -10,7 +10,7 @@ use tokio::time::timeout;
 use super::Common;
 use crate::load::wire::Shape;
 use crate::load::{self, Client, Latencies, PATIENCE, Target};
-use crate::report::{Figures, Table, number};
+use crate::report::{Stats, Table, number};
 use crate::rig::backend::Admission;
 use crate::rig::{Proxy, Stand, procfs};
 
@@ -54,14 +54,14 @@ pub fn run(args: &Args) -> Result<()> {
     report.add(table)
 }
 
-fn storm(stand: Stand, clients: usize) -> Result<Figures> {
+fn storm(stand: Stand, clients: usize) -> Result<Stats> {
     let overflows_before = procfs::listen_overflows()?;
     let served = load::run(rush(stand.target.clone(), clients));
     let overflows = procfs::listen_overflows()? - overflows_before;
     drop(stand);
 
     let waits = Latencies::new(served.iter().map(|&(_, wait)| wait).collect());
-    Ok(Figures::default()
+    Ok(Stats::default()
         .with(FAILED, (clients - served.len()) as f64)
         .with("p50 ms", waits.micros(0.5) / 1e3)
         .with("p99 ms", waits.micros(0.99) / 1e3)

@@ -9,7 +9,7 @@ use serde_json::Value;
 
 use super::{Common, millis};
 use crate::load::{Crowd, Habits};
-use crate::report::{Figures, Row, Table, number};
+use crate::report::{Row, Stats, Table, number};
 use crate::rig::{Gateway, Settings};
 
 const TRANSFER: &str = "transfer ms";
@@ -45,9 +45,9 @@ pub fn run(args: &Args) -> Result<()> {
     let row = Row { name: "snigate".to_owned(), rounds: rounds.collect::<Result<_>>()? };
     let title = format!("take-over: {} connections", number(args.connections as f64));
     let mut table = Table::new(title, TRANSFER);
-    for (figure, limit) in [(TRANSFER, 2000.0), (LOGGED_PAUSE, 50.0), (SEEN_PAUSE, 50.0)] {
-        let worst = row.values(figure).fold(0.0, f64::max);
-        let finding = format!("Worst round, {figure}: {}", number(worst));
+    for (stat, limit) in [(TRANSFER, 2000.0), (LOGGED_PAUSE, 50.0), (SEEN_PAUSE, 50.0)] {
+        let worst = row.values(stat).fold(0.0, f64::max);
+        let finding = format!("Worst round, {stat}: {}", number(worst));
         table.goal(&finding, &format!("under {}", number(limit)), worst < limit);
     }
     table.rows.push(row);
@@ -63,14 +63,14 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-fn take_over(gateway: &mut Gateway, crowd: &Crowd) -> Result<Figures> {
+fn take_over(gateway: &mut Gateway, crowd: &Crowd) -> Result<Stats> {
     crowd.take_slowest();
     sleep(WATCH);
     let slowest_at_rest = crowd.take_slowest();
     let handover = gateway.take_over()?;
     // A message that was held up counts only once its echo is back.
     sleep(WATCH);
-    Ok(Figures::default()
+    Ok(Stats::default()
         .with(TRANSFER, field(&handover.took_over, "elapsed_ms")?)
         .with("start to exit ms", millis(handover.elapsed))
         .with(LOGGED_PAUSE, field(&handover.handed_over, "longest_pause_ms")?)

@@ -16,7 +16,7 @@ use tokio::time::{sleep, timeout};
 use super::client::open_many;
 use super::wire::Header;
 use super::{PATIENCE, RUNTIME, Target};
-use crate::report::Figures;
+use crate::report::Stats;
 
 const SMALL_MESSAGE: usize = 512;
 /// Enough to take the relay from copying to splicing.
@@ -50,8 +50,8 @@ pub struct Account {
 }
 
 impl Account {
-    pub fn figures(&self) -> Figures {
-        Figures::default()
+    pub fn stats(&self) -> Stats {
+        Stats::default()
             .with("lost", self.lost as f64)
             .with("corrupted", self.corrupted as f64)
             .with("alive at the end", self.survivors as f64)

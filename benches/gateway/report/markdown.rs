@@ -1,8 +1,8 @@
-use super::{Figures, Row, Table, number};
+use super::{Row, Stats, Table, number};
 
 pub fn render(table: &Table) -> String {
     let mut others = Vec::new();
-    for name in table.rows.iter().flat_map(|row| &row.rounds).flat_map(Figures::names) {
+    for name in table.rows.iter().flat_map(|row| &row.rounds).flat_map(Stats::names) {
         if name != table.headline && !others.contains(&name) {
             others.push(name);
         }
@@ -14,7 +14,7 @@ pub fn render(table: &Table) -> String {
     header.extend(&others);
     let mut grid = vec![header.into_iter().map(str::to_owned).collect::<Vec<_>>()];
     for row in &table.rows {
-        let cell = |figure: &str| row.median(figure).map(number).unwrap_or_default();
+        let cell = |stat: &str| row.median(stat).map(number).unwrap_or_default();
         let mut cells = vec![row.name.clone(), cell(table.headline)];
         cells.extend(repeated.then(|| spread(row, table.headline).unwrap_or_default()));
         cells.extend(others.iter().copied().map(cell));
@@ -25,8 +25,8 @@ pub fn render(table: &Table) -> String {
     format!("### {}\n\n{}{notes}", table.title, aligned(&grid))
 }
 
-fn spread(row: &Row, figure: &str) -> Option<String> {
-    let quartiles = row.quartiles(figure).filter(|it| it.median > 0.0)?;
+fn spread(row: &Row, stat: &str) -> Option<String> {
+    let quartiles = row.quartiles(stat).filter(|it| it.median > 0.0)?;
     Some(format!("{:.0}%", 100.0 * (quartiles.high - quartiles.low) / quartiles.median))
 }
 

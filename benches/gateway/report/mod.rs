@@ -1,8 +1,8 @@
 //! Results: Markdown on standard output as they come, and on request JSON and a chart.
 
 mod chart;
-mod figures;
 mod markdown;
+mod stats;
 mod table;
 
 use std::collections::BTreeMap;
@@ -12,7 +12,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-pub use figures::{Figures, number};
+pub use stats::{Stats, number};
 pub use table::{Row, Table};
 
 use crate::rig::{Contender, machine, procfs};
@@ -38,7 +38,7 @@ impl Report {
             println!("- {name}: {version}");
         }
         println!("\nFigures are medians over rounds. Spread is the interquartile range of the first");
-        println!("figure, as a share of its median.\n");
+        println!("stat, as a share of its median.\n");
         Ok(Self { machine, versions, tables: Vec::new(), directory })
     }
 

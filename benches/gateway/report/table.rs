@@ -1,14 +1,14 @@
-//! Rows of figures, each measured over some rounds.
+//! Rows of stats, each measured over some rounds.
 
 use anyhow::{Context, Result};
 use serde::Serialize;
 
-use super::figures::{Figures, Quartiles};
+use super::stats::{Quartiles, Stats};
 
 #[derive(Serialize)]
 pub struct Table {
     pub title: String,
-    /// The figure that matters most: it comes first, and is the one charted.
+    /// The stat that matters most: it comes first, and is the one charted.
     pub headline: &'static str,
     pub rows: Vec<Row>,
     pub notes: Vec<String>,
@@ -17,7 +17,7 @@ pub struct Table {
 #[derive(Serialize)]
 pub struct Row {
     pub name: String,
-    pub rounds: Vec<Figures>,
+    pub rounds: Vec<Stats>,
 }
 
 impl Table {
@@ -26,8 +26,8 @@ impl Table {
     }
 
     /// Adds a row that was measured once.
-    pub fn push(&mut self, name: impl Into<String>, figures: Figures) {
-        self.rows.push(Row { name: name.into(), rounds: vec![figures] });
+    pub fn push(&mut self, name: impl Into<String>, stats: Stats) {
+        self.rows.push(Row { name: name.into(), rounds: vec![stats] });
     }
 
     /// Adds a row for each subject, and measures each once in every round. The order is shuffled,
@@ -36,7 +36,7 @@ impl Table {
         mut self,
         rounds: u32,
         subjects: impl IntoIterator<Item = (String, T)>,
-        mut measure: impl FnMut(&mut T) -> Result<Figures>,
+        mut measure: impl FnMut(&mut T) -> Result<Stats>,
     ) -> Result<Self> {
         let with_row = |(name, subject)| (Row { name, rounds: Vec::new() }, subject);
         let mut entries: Vec<_> = subjects.into_iter().map(with_row).collect();
@@ -45,8 +45,8 @@ impl Table {
             fastrand::shuffle(&mut order);
             for (row, subject) in order {
                 let place = || format!("{}: {}", self.title, row.name);
-                let figures = measure(subject).with_context(place)?;
-                row.rounds.push(figures);
+                let stats = measure(subject).with_context(place)?;
+                row.rounds.push(stats);
             }
         }
         self.rows.extend(entries.into_iter().map(|(row, _)| row));
@@ -69,25 +69,25 @@ impl Table {
 }
 
 impl Row {
-    pub fn quartiles(&self, figure: &str) -> Option<Quartiles> {
-        Quartiles::of(self.values(figure))
+    pub fn quartiles(&self, stat: &str) -> Option<Quartiles> {
+        Quartiles::of(self.values(stat))
     }
 
-    pub fn median(&self, figure: &str) -> Option<f64> {
-        Some(self.quartiles(figure)?.median)
+    pub fn median(&self, stat: &str) -> Option<f64> {
+        Some(self.quartiles(stat)?.median)
     }
 
-    pub fn values(&self, figure: &str) -> impl Iterator<Item = f64> {
-        self.rounds.iter().filter_map(move |round| round.get(figure))
+    pub fn values(&self, stat: &str) -> impl Iterator<Item = f64> {
+        self.rounds.iter().filter_map(move |round| round.get(stat))
     }
 
     /// The ratio to `other`, as a number and in words. It is taken round by round, which cancels
     /// what the machine did to both.
-    pub fn compare(&self, other: &Self, figure: &str) -> Option<(f64, String)> {
-        let ratios = self.values(figure).zip(other.values(figure)).map(|(a, b)| a / b);
+    pub fn compare(&self, other: &Self, stat: &str) -> Option<(f64, String)> {
+        let ratios = self.values(stat).zip(other.values(stat)).map(|(a, b)| a / b);
         let Quartiles { low, median, high } = Quartiles::of(ratios)?;
         let (ours, theirs) = (&self.name, &other.name);
-        let words = format!("{figure}, {ours} over {theirs}: {median:.2} (quartiles {low:.2} to {high:.2})");
+        let words = format!("{stat}, {ours} over {theirs}: {median:.2} (quartiles {low:.2} to {high:.2})");
         Some((median, words))
     }
 }

@@ -1,7 +1,7 @@
 listeners:
   - {address: "[::]:9443", publicPort: 443, proxyProtocol: {from: [10.0.8.0/24], optional: true}}
   - {address: "0.0.0.0:6379", host: redis.example.com}
-limits: {maxConnections: auto, helloTimeout: 5s}
+limits: {maxConnections: auto, helloTimeout: 5s, socketMemory: 256MiB}
 drain: {delay: 0s, over: 30s}
 claims:
   "*.kafka.example.com": [kafka, consul://redis]
@@ -9,7 +9,10 @@ defaults: &policy
   maxConnections: 9000
   maxConnectionsPerClient: 2000
   allow: [10.0.0.0/8, "fd00::/8"]
+  deny: 10.9.0.0/16
+  maxConnectionRatePerClient: 50
   connectTimeout: 3s
+  deadBackendTimeout: 10s
   idleTimeout: none
   halfCloseTimeout: 5m
 routes:

@@ -12,7 +12,8 @@ use crate::{
     proxy::slab::Handle,
     relay::Stream,
     route::{EndpointUse, dial_error::DialError, limits::Bound},
-    sys::{clock::Tick, poll::EventFlags, socket},
+    sys::{clock::Tick, poll::EventFlags, socket, tcp},
+    telemetry::logging::warn_once,
 };
 
 pub struct Handshake {
@@ -45,6 +46,11 @@ impl Call<'_> {
         let (limits, sent_at) = (&context.proxy.limits, Tick::now());
         let window =
             if limits.socket_memory.wants_small_start(limits.active()) { Bound::SMALLEST } else { Bound::NONE };
+        if window != Bound::NONE && !tcp::can_start_small() {
+            warn_once!(
+                "before Linux 5.14 a connection cannot start with a small window, so fewer stalled readers fit in limits.socketMemory"
+            );
+        }
         let socket = socket::dial(self.endpoint.address, !self.first_bytes.is_empty(), window.bytes())?;
         context.poller.watch_stream(&socket, self.handle.token(Side::Backend)).map_err(DialError::Exhausted)?;
         Ok(Syn { stream: Stream::new(socket), sent_at })

@@ -60,7 +60,7 @@ impl Traffic {
         let stop = self.stop.clone();
         self.spawn(move |progress| {
             while !stop.load(Relaxed) {
-                assert!(Connection::open(dial(gateway), &hello(name)).expect("a newcomer was refused").is_alive());
+                assert!(Connection::open(dial(gateway), &hello(name)).expect("a new client was refused").is_alive());
                 progress.fetch_add(1, Relaxed);
             }
         });

@@ -10,7 +10,7 @@ use anyhow::Result;
 use super::{Common, Rounds};
 use crate::load::wire::Shape;
 use crate::load::{Stream, open_idle};
-use crate::report::{Figures, Row, Table, number};
+use crate::report::{Row, Stats, Table, number};
 use crate::rig::backend::Admission;
 use crate::rig::{Contender, Proxy, Stand};
 use crate::round;
@@ -95,7 +95,7 @@ fn idle(args: &Args, count: usize, contenders: &[Contender]) -> Result<Table> {
         let full = stand.footprint()?;
         // Before the clients, or each would leave an ephemeral port in TIME_WAIT.
         drop(stand);
-        Ok(Figures::default()
+        Ok(Stats::default()
             .with(MEMORY, (full.anonymous_kib - empty.anonymous_kib) / count as f64)
             .with(DESCRIPTORS, (full.descriptors - empty.descriptors) / count as f64)
             .with("resident MiB, empty", empty.resident_mib())
@@ -110,13 +110,13 @@ fn judge(mut table: Table, work: Work, contenders: &[Contender]) -> Table {
         let is_wanted = |row: &&Row| contenders.iter().any(|it| it.name == row.name && wanted(it));
         rows.iter().filter(is_wanted).collect()
     };
-    let figure = table.headline;
-    let cost = |row: &Row| row.median(figure).unwrap_or(f64::INFINITY);
+    let stat = table.headline;
+    let cost = |row: &Row| row.median(stat).unwrap_or(f64::INFINITY);
     let best = rows_of(Contender::is_peer).into_iter().min_by(|a, b| cost(a).total_cmp(&cost(b)));
     let builds = rows_of(Contender::is_snigate);
 
     for (index, build) in builds.iter().enumerate() {
-        if let Some((ratio, finding)) = best.and_then(|best| build.compare(best, figure)) {
+        if let Some((ratio, finding)) = best.and_then(|best| build.compare(best, stat)) {
             table.goal(&finding, &format!("at most {}", work.goal()), ratio <= work.goal());
         }
         if let Some(descriptors) = build.median(DESCRIPTORS) {
@@ -125,7 +125,7 @@ fn judge(mut table: Table, work: Work, contenders: &[Contender]) -> Table {
             table.goal(&finding, "2", descriptors < 2.1);
         }
         if index > 0 {
-            table.notes.extend(build.compare(builds[0], figure).map(|(_, it)| it + "."));
+            table.notes.extend(build.compare(builds[0], stat).map(|(_, it)| it + "."));
         }
     }
     Table { rows, ..table }

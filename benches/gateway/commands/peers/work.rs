@@ -52,7 +52,7 @@ impl Work {
         }
     }
 
-    /// The largest acceptable ratio of snigate's headline figure to the best peer's.
+    /// The largest acceptable ratio of snigate's headline stat to the best peer's.
     pub fn goal(self) -> f64 {
         match self {
             Self::Fetch | Self::Produce => 0.85,

@@ -30,8 +30,8 @@ pub fn idle(args: &Args, settings: &Settings) -> Result<Table> {
         args.rounds.count,
         gateways,
         |(stand, _)| {
-            let figures = round::measure(stand, &[Stream::SMALL], args.rounds.length())?;
-            Ok(figures.with("resident MiB", stand.footprint()?.resident_mib()))
+            let stats = round::measure(stand, &[Stream::SMALL], args.rounds.length())?;
+            Ok(stats.with("resident MiB", stand.footprint()?.resident_mib()))
         },
     )?;
     Ok(table.against_first())

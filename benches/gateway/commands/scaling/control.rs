@@ -8,7 +8,7 @@ use anyhow::Result;
 use super::Args;
 use crate::load::wire::Shape;
 use crate::load::{Load, Pace, Stream, open_idle};
-use crate::report::{Figures, Table, number};
+use crate::report::{Stats, Table, number};
 use crate::rig::{Gateway, Settings};
 use crate::round::P99;
 
@@ -47,7 +47,7 @@ pub fn latency(args: &Args, settings: &Settings) -> Result<Table> {
             sleep(BETWEEN_CALLS);
             Ok(())
         })?;
-        Ok(Figures::default()
+        Ok(Stats::default()
             .with(P99, tally.latencies.micros(0.99))
             .with("p50 µs", tally.latencies.micros(0.5))
             .with("slowest µs", tally.latencies.micros(1.0))

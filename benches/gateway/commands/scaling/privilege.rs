@@ -25,9 +25,9 @@ pub fn fetch(args: &Args, settings: &Settings) -> Result<Table> {
         // One at a time: the allowance is the user's, and a resting gateway's pool would use it up.
         let gateway = Gateway::start(settings.clone())?;
         let stream = Stream::FETCH.with_clients(*clients);
-        let figures = round::measure(&gateway.stand, &[stream], args.rounds.length())?;
+        let stats = round::measure(&gateway.stand, &[stream], args.rounds.length())?;
         let metrics = gateway.scrape()?;
         let spliced = metrics.sum("snigate_spliced_bytes_total") / metrics.sum("snigate_bytes_total");
-        Ok(figures.with("spliced %", 100.0 * spliced))
+        Ok(stats.with("spliced %", 100.0 * spliced))
     })
 }

@@ -3,7 +3,7 @@ use anyhow::Result;
 use super::Args;
 use crate::commands::millis;
 use crate::load::{Stream, Target};
-use crate::report::{Figures, Table, number};
+use crate::report::{Stats, Table, number};
 use crate::rig::{Gateway, Settings, host};
 use crate::round::{self, CPU};
 
@@ -29,7 +29,7 @@ pub fn start(args: &Args, settings: &Settings) -> Result<Table> {
     let variants = few_and_many(args, settings);
     Table::new("routes: start", READY).alternate(args.rounds.fresh, variants, |settings| {
         let gateway = Gateway::start(settings.clone())?;
-        Ok(Figures::default()
+        Ok(Stats::default()
             .with(READY, millis(gateway.start_time))
             .with("resident MiB", gateway.stand.footprint()?.resident_mib()))
     })

@@ -4,7 +4,7 @@ use serde::Deserialize;
 use super::Args;
 use crate::load::wire::Shape;
 use crate::load::{Stream, open_idle};
-use crate::report::{Figures, Table};
+use crate::report::{Stats, Table};
 use crate::rig::{Gateway, Settings, machine};
 use crate::round::{self, CPU};
 
@@ -39,7 +39,7 @@ pub fn spread(args: &Args, settings: &Settings) -> Result<Table> {
     Ok(table)
 }
 
-fn by_worker(gateway: &Gateway) -> Result<Figures> {
+fn by_worker(gateway: &Gateway) -> Result<Stats> {
     #[derive(Deserialize)]
     struct Listing {
         connections: Vec<Connection>,
@@ -53,7 +53,7 @@ fn by_worker(gateway: &Gateway) -> Result<Figures> {
     let on = |worker| connections.iter().filter(|it| it.worker == worker).count();
     let (first, second) = (on(0), on(1));
     ensure!(first + second == connections.len(), "the workers are not numbered 0 and 1");
-    Ok(Figures::default()
+    Ok(Stats::default()
         .with(BUSIEST, 100.0 * first.max(second) as f64 / connections.len() as f64)
         .with("worker 0", first as f64)
         .with("worker 1", second as f64))

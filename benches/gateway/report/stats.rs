@@ -4,9 +4,9 @@ use serde::{Serialize, Serializer};
 
 /// Named numbers, in the order of their columns. A name carries its unit.
 #[derive(Default)]
-pub struct Figures(Vec<(&'static str, f64)>);
+pub struct Stats(Vec<(&'static str, f64)>);
 
-impl Figures {
+impl Stats {
     pub fn with(mut self, name: &'static str, value: f64) -> Self {
         if value.is_finite() {
             self.0.push((name, value));
@@ -27,13 +27,13 @@ impl Figures {
     }
 }
 
-impl Serialize for Figures {
+impl Serialize for Stats {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         serializer.collect_map(self.0.iter().copied())
     }
 }
 
-/// Quartiles, because one disturbed round should move neither the figure nor its spread.
+/// Quartiles, because one disturbed round should move neither the stat nor its spread.
 #[derive(Clone, Copy)]
 pub struct Quartiles {
     pub low: f64,
