@@ -38,7 +38,6 @@ pub enum Stage {
 }
 
 /// What becomes of a connection that is not yet relaying.
-#[expect(clippy::large_enum_variant, reason = "it is returned and matched at once")]
 pub enum Next {
     /// For an event, but no longer than until then.
     Wait(Stage, Tick),

@@ -173,7 +173,8 @@ impl Worker {
                 }
             }
             Some(Stage::Dialing(dial)) => {
-                if dial.note(side, flags, handle, &mut self.context) {
+                let is_due = dial.note(side, flags, handle, &mut self.context);
+                if is_due {
                     self.advance(handle);
                 }
             }
