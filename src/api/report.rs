@@ -97,6 +97,9 @@ pub struct ConnectionInfo {
 pub struct Readiness {
     pub ready: bool,
     pub notes: Vec<String>,
+    /// A bug has stopped one of its tasks.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub broken: bool,
 }
 
 impl std::fmt::Display for EndpointInfo {

@@ -2,7 +2,7 @@
 
 use std::{io, net::SocketAddr, path::PathBuf, sync::Arc};
 
-use anyhow::anyhow;
+use anyhow::{anyhow, ensure};
 use tokio::{
     sync::{Semaphore, mpsc},
     task::spawn_blocking,
@@ -36,6 +36,7 @@ pub struct Process {
     admin: SocketAddr,
     /// Only a process with a control socket and an instance name has one.
     pub history: Option<History>,
+    pub stands_by: bool,
 }
 
 pub struct App {
@@ -69,6 +70,7 @@ impl App {
             control: options.control,
             admin: options.admin,
             history,
+            stands_by: options.stand_by,
         };
         let (proxy, lifecycle) = (process.parts.proxy.clone(), process.parts.lifecycle.clone());
         supervisor::spawn(&process.parts.lifecycle, "the watchdog", move || {
@@ -97,9 +99,9 @@ impl App {
     pub async fn serve(self) -> Result<(), Failure> {
         let Self { process, mut signals, mut serving, mut stand_by } = self;
         let result = async {
-            while serving.run(&process, &mut signals).await? == End::Replaced {
+            while let End::Replaced(condition) = serving.run(&process, &mut signals).await? {
                 let Some(stand_by) = &mut stand_by else { break };
-                stand_by.retire();
+                stand_by.step_down(&process, condition);
                 let Some(again) = stand_by.wait_for_turn(&process, &mut signals).await? else { break };
                 serving = again;
             }
@@ -153,8 +155,21 @@ impl Process {
         Ok(Received { sockets: Sockets::bind(&self.parts.catalog.config().listeners, self.admin)?, channel: None })
     }
 
+    /// From here on, a restart of this instance counts as a crash.
+    pub fn record_turn(&self) {
+        if let Some(history) = self.history.as_ref().filter(|_| self.stands_by) {
+            history.record_turn();
+        }
+    }
+
     /// After an error, some connections may be ours already.
     pub async fn take_over(&self, control: PathBuf) -> anyhow::Result<Received> {
+        let lifecycle = &self.parts.lifecycle;
+        ensure!(
+            !lifecycle.is_broken() && !lifecycle.is_hung(),
+            "this process does not take over while a bug has stopped one of its tasks or workers; its log says which"
+        );
+        self.record_turn();
         control::learned::import(&control, &self.parts.proxy.routing).await;
         let receiver = Receiver {
             control,

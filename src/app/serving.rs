@@ -29,12 +29,20 @@ pub struct Serving {
     handed_over: CancellationToken,
 }
 
-#[derive(PartialEq)]
 pub enum End {
     /// It was told to stop, or its successor carries on under the same instance name.
     Exit,
     /// Another instance has taken over.
-    Replaced,
+    Replaced(Condition),
+}
+
+/// How a process was doing when another took over from it.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Condition {
+    Working,
+    /// It held the sockets, but had not begun to serve.
+    Unsynced,
+    Broken,
 }
 
 impl Serving {
@@ -76,7 +84,7 @@ impl Serving {
         // The drain closes the listeners, and a successor may come before or after that.
         let sockets = RefCell::new(sockets);
         let end = {
-            let mut until_stopped = pin!(serve_until_stopped(&process.parts, &sockets, signals));
+            let mut until_stopped = pin!(serve_until_stopped(process, &sockets, signals));
             loop {
                 // While a transfer runs, `until_stopped` stands still: a SIGTERM waits for its end.
                 let successor = tokio::select! {
@@ -105,14 +113,15 @@ impl Serving {
 }
 
 async fn serve_until_stopped(
-    parts: &Parts,
+    process: &Process,
     sockets: &RefCell<Sockets>,
     signals: &mut StopSignals,
 ) -> Result<(), Failure> {
-    let Parts { lifecycle, proxy, catalog, .. } = parts;
+    let Parts { lifecycle, proxy, catalog, .. } = &process.parts;
     if lifecycle.phase() == Phase::Starting && signals.race(lifecycle.synced()).await.is_none() {
         return Ok(());
     }
+    process.record_turn();
     sockets.borrow().listen()?;
     let listeners = sockets.borrow().listeners.clone();
     proxy.accept_on(&listeners).await;
@@ -139,6 +148,13 @@ async fn hand_over(process: &Process, sockets: Sockets, successor: Successor) ->
     let Parts { proxy, lifecycle, .. } = &process.parts;
     let Successor { stream, pid, instance, permit } = successor;
     info!(pid, connections = proxy.connection_count(), "handing over");
+    let condition = if lifecycle.is_broken() {
+        Condition::Broken
+    } else if lifecycle.phase() == Phase::Starting {
+        Condition::Unsynced
+    } else {
+        Condition::Working
+    };
     // A transfer would wait for a hung worker for ever, with the listeners already stopped.
     timeout(WORKER_TIMEOUT, proxy.ping()).await.context("a worker does not answer")?;
     let was_accepting = proxy.is_accepting().await;
@@ -162,8 +178,11 @@ async fn hand_over(process: &Process, sockets: Sockets, successor: Successor) ->
     if instance == process.identity.instance {
         return Ok(End::Exit);
     }
-    if let Some(history) = &process.history {
+    // Under `--stand-by`, a retired instance comes back ready, which only one that worked has earned.
+    if let Some(history) = &process.history
+        && (condition == Condition::Working || !process.stands_by)
+    {
         history.record_retirement();
     }
-    Ok(if matches!(lifecycle.phase(), Phase::Draining | Phase::Closing) { End::Exit } else { End::Replaced })
+    Ok(if matches!(lifecycle.phase(), Phase::Draining | Phase::Closing) { End::Exit } else { End::Replaced(condition) })
 }

@@ -1,11 +1,12 @@
 //! `--stand-by`: instances that share a control socket, such as a node's pods, keep one of them serving.
 //!
 //! An instance takes over from a working gateway only once, when it is new. From then on, whenever it is not the one
-//! that serves, it steps in only if that one is gone or has been told to stop. So a rollback moves the connections
-//! back, a crash is followed by the old version, and a version that keeps crashing gets no more connections.
+//! that serves, it steps in only if that one is gone, has been told to stop, has not synced or is broken. So a
+//! rollback moves the connections back, a crash is followed by the old version, and a version that keeps crashing
+//! gets no more connections.
 //!
 //! An instance that has handed over stays ready, which holds a DaemonSet's rollout at its node until the successor
-//! has lasted `minReadySeconds`. One that has crashed stays unready, which stops the rollout there.
+//! has lasted `minReadySeconds`. One that has crashed or broken down stays unready, which stops the rollout there.
 
 use std::{
     io::ErrorKind,
@@ -24,14 +25,19 @@ use tokio::{
 use tokio_util::sync::CancellationToken;
 use tracing::info;
 
-use super::{Failure, process::Process, serving::Serving, signals::StopSignals};
+use super::{
+    Failure,
+    process::Process,
+    serving::{Condition, Serving},
+    signals::StopSignals,
+};
 use crate::{
     api::{client, report::Readiness, request::Request},
     control,
-    handover::{History, Received},
+    handover::Received,
     model::text::printable,
     sys,
-    telemetry::readiness::{DRAINING, Phase},
+    telemetry::readiness::{DRAINING, Phase, WAITING_FOR},
 };
 
 /// New clients are refused for about this long after the serving process dies.
@@ -41,6 +47,8 @@ const ANSWER_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY_PAUSE: Duration = Duration::from_secs(2);
 const CRASHED: &str = "this instance ended while it served, and another has taken its place; it serves again only if \
     that one stops. To try its version again, start a new instance: in Kubernetes, delete this pod";
+const BROKE_DOWN: &str = "this instance broke down while it served, and another has taken its place; it serves again \
+    only if that one stops. To try its version again, start a new instance: in Kubernetes, delete this pod";
 
 #[derive(Clone, Copy, PartialEq)]
 enum Role {
@@ -50,6 +58,20 @@ enum Role {
     Retired,
     /// An earlier process of this instance ended without handing over.
     Crashed,
+    /// Was broken when it handed over.
+    BrokeDown,
+}
+
+impl Role {
+    fn takes_over_from(self, incumbent: Incumbent) -> bool {
+        match incumbent {
+            Incumbent::Draining | Incumbent::Unsynced => true,
+            // Two instances that each break down while they serve would otherwise take turns for ever.
+            Incumbent::Broken => self != Role::BrokeDown,
+            Incumbent::Working => self == Role::New,
+            Incumbent::Gone | Incumbent::Silent => false,
+        }
+    }
 }
 
 /// The process on the shared control socket.
@@ -57,6 +79,9 @@ enum Role {
 enum Incumbent {
     Gone,
     Working,
+    /// Holds the sockets, but does not listen until its sources have synced.
+    Unsynced,
+    Broken,
     Draining,
     Silent,
 }
@@ -64,14 +89,13 @@ enum Incumbent {
 pub struct StandBy {
     role: Role,
     shared_socket: PathBuf,
-    history: History,
     /// Answers this instance's probes, whoever has the shared socket.
     own_socket: control::Server,
 }
 
 impl StandBy {
     pub fn start(process: &Process) -> Result<Self, Failure> {
-        let history = process.history.clone().expect("--stand-by is refused without a control socket and an instance");
+        let history = process.history.as_ref().expect("--stand-by is refused without a control socket and an instance");
         let own_path = client::instance_socket(&history.control, &history.instance);
         // A process of our own instance that still lives has started us, for `snigate upgrade`.
         let role = if client::answers(&own_path).map_err(Failure::Usage)? {
@@ -88,11 +112,20 @@ impl StandBy {
         socket.remove_dead_neighbours();
         let (no_successors, _) = mpsc::channel(1);
         let own_socket = control::Server::start(socket, process.commands(no_successors, CancellationToken::new()));
-        Ok(Self { role, shared_socket: history.control.clone(), history, own_socket })
+        Ok(Self { role, shared_socket: history.control.clone(), own_socket })
     }
 
-    pub fn retire(&mut self) {
-        self.role = Role::Retired;
+    pub fn step_down(&mut self, process: &Process, condition: Condition) {
+        match condition {
+            Condition::Working => self.role = Role::Retired,
+            // That was not its turn.
+            Condition::Unsynced => {}
+            Condition::Broken => {
+                self.role = Role::BrokeDown;
+                // It stays unready even if the task recovers, or was one that only runs while it serves.
+                process.parts.lifecycle.enter(Phase::Starting);
+            }
+        }
     }
 
     pub async fn stop(self) {
@@ -118,14 +151,13 @@ impl StandBy {
                 lifecycle.enter(Phase::StandingBy);
             }
             let Some(incumbent) = signals.race(look_at(&self.shared_socket)).await else { break };
-            let is_our_turn =
-                incumbent == Incumbent::Draining || incumbent == Incumbent::Working && self.role == Role::New;
+            let is_our_turn = self.role.takes_over_from(incumbent);
 
-            let attempt = if incumbent == Incumbent::Gone {
-                self.history.record_turn();
+            // Even an unsynced or broken process binds, so that `/readyz` says what is wrong: a better one can take
+            // over from it. A hung one could not hand over.
+            let attempt = if incumbent == Incumbent::Gone && !lifecycle.is_hung() {
                 Some(bind_afresh(process))
             } else if is_our_turn && has_synced && Instant::now() >= next_take_over {
-                self.history.record_turn();
                 let taken = process.take_over(self.shared_socket.clone()).await;
                 next_take_over = Instant::now() + RETRY_PAUSE;
                 Some(taken)
@@ -139,6 +171,7 @@ impl StandBy {
                     obstacle.fail("the running gateway does not answer; waiting until it does, or is killed");
                 }
                 None if self.role == Role::Crashed => obstacle.fail(CRASHED),
+                None if self.role == Role::BrokeDown => obstacle.fail(BROKE_DOWN),
                 None if self.role == Role::Retired && !is_our_turn => obstacle.pass(),
                 None => {}
             }
@@ -171,7 +204,11 @@ async fn look_at(control: &Path) -> Incumbent {
         Err(_) => return Incumbent::Working,
     };
     match timeout(ANSWER_TIMEOUT, ask_readiness(stream)).await {
-        Ok(Ok(readiness)) if readiness.notes.iter().any(|note| note == DRAINING) => Incumbent::Draining,
+        Ok(Ok(Readiness { notes, .. })) if notes.iter().any(|note| note == DRAINING) => Incumbent::Draining,
+        Ok(Ok(Readiness { broken: true, .. })) => Incumbent::Broken,
+        Ok(Ok(Readiness { ready: false, notes, .. })) if notes.iter().any(|note| note.starts_with(WAITING_FOR)) => {
+            Incumbent::Unsynced
+        }
         Ok(_) => Incumbent::Working,
         Err(_timed_out) => Incumbent::Silent,
     }

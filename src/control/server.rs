@@ -154,7 +154,8 @@ impl Control {
                 encode(Ok(report::Closing { closing, over_seconds: over.as_secs_f64() }))
             }
             Request::Ready { instance } if instance.is_some() && instance != self.identity.instance => {
-                encode(Ok(Readiness { ready: false, notes: vec!["another instance answers on this socket".into()] }))
+                let notes = vec!["another instance answers on this socket".into()];
+                encode(Ok(Readiness { ready: false, notes, broken: false }))
             }
             Request::Ready { .. } => encode(Ok(self.gateway.lifecycle.readiness())),
             Request::Learned => encode(Ok(learned::export(&proxy.routing))),

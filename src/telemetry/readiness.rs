@@ -30,6 +30,8 @@ pub enum Phase {
 
 /// The note by which every release shows that it has been told to stop. A process that stands by looks for it.
 pub const DRAINING: &str = "draining";
+/// Likewise, the start of the note about a source that has not synced.
+pub const WAITING_FOR: &str = "waiting for";
 
 #[derive(Clone, Debug, Default)]
 pub struct Lifecycle(watch::Sender<State>);
@@ -54,6 +56,12 @@ struct Status {
 impl Status {
     fn is_awaited(&self) -> bool {
         self.source.is_some() && !self.passed_once
+    }
+}
+
+impl State {
+    fn is_broken(&self) -> bool {
+        self.checks.values().any(|status| status.is_broken)
     }
 }
 
@@ -105,6 +113,11 @@ impl Lifecycle {
         self.0.borrow().has_hung_worker
     }
 
+    /// Whether a bug has stopped a task. Unlike a hung process, a broken one can still relay and hand over.
+    pub fn is_broken(&self) -> bool {
+        self.0.borrow().is_broken()
+    }
+
     pub fn readiness(&self) -> Readiness {
         self.readiness_in(&[Phase::Serving, Phase::StandingBy])
     }
@@ -117,8 +130,8 @@ impl Lifecycle {
     fn readiness_in(&self, ready_phases: &[Phase]) -> Readiness {
         let state = self.0.borrow();
         let note = |status: &Status| match (&status.problem, status.is_awaited()) {
-            (Some(problem), true) => Some(format!("waiting for {}: {problem}", status.subject)),
-            (None, true) => Some(format!("waiting for {}", status.subject)),
+            (Some(problem), true) => Some(format!("{WAITING_FOR} {}: {problem}", status.subject)),
+            (None, true) => Some(format!("{WAITING_FOR} {}", status.subject)),
             (Some(problem), false) => Some(format!("{}: {problem}", status.subject)),
             (None, false) => None,
         };
@@ -132,8 +145,8 @@ impl Lifecycle {
         if state.has_hung_worker {
             notes.push("a worker does not answer".into());
         }
-        let is_broken = state.has_hung_worker || state.checks.values().any(|status| status.is_broken);
-        Readiness { ready: ready_phases.contains(&state.phase) && !is_broken, notes }
+        let broken = state.is_broken();
+        Readiness { ready: ready_phases.contains(&state.phase) && !broken && !state.has_hung_worker, notes, broken }
     }
 }
 

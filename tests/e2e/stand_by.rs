@@ -131,6 +131,90 @@ fn a_successor_waits_for_a_gateway_that_hangs_until_it_is_killed() {
 }
 
 #[test]
+fn an_instance_that_cannot_sync_gives_way_to_any_that_can() {
+    let (node, (consul, _port)) = (Node::new(), refusing());
+    let mut old = node.pod("old").start();
+    let new = node.pod("new").args(&format!("--consul=http://{consul}")).route("c.example", "consul://c").spawn();
+    eventually("it waits for Consul", || probe(&old, "new").1.contains("waiting for"));
+    old.process.kill();
+    let new = Gateway::of(new, &node.launch);
+    let (status, notes) = new.get("/readyz");
+    assert_eq!(status, 503);
+    assert_says(notes, &["waiting for"]);
+
+    let restarted = node.pod("old").start();
+    assert_eq!(restarted.reach("a.example"), "b");
+    assert_eq!((probe(&restarted, "old"), probe(&restarted, "new").0), (ready(""), 1));
+
+    // It has not had its turn, so it takes over as a new instance once it can sync.
+    new.logged("handed over");
+    drop(new);
+    let connection = restarted.connect("a.example");
+    let _new = node.pod("new").start();
+    restarted.logged("standing by");
+    assert!(connection.is_alive());
+}
+
+/// A pod in which a task panics for as long as the returned file names it.
+#[cfg(debug_assertions)]
+fn faulty_pod(node: &Node, name: &str) -> (Launch, std::path::PathBuf) {
+    let panics = node.launch.path(&format!("{name}.panics"));
+    (node.pod(name).env("SNIGATE_TEST_PANICS", &panics), panics)
+}
+
+#[cfg(debug_assertions)]
+#[test]
+fn a_broken_instance_does_not_take_over_but_serves_if_nobody_else_does() {
+    let node = Node::new();
+    let mut old = node.pod("old").start();
+    let connection = old.connect("a.example");
+    let (new, panics) = faulty_pod(&node, "new");
+    fs::write(panics, "housekeeping").unwrap();
+    // Holds the take-over back until the task has panicked often enough.
+    old.process.signal(Signal::STOP);
+    let new = new.spawn();
+    new.wait_until_it_says("a task keeps panicking");
+    new.wait_until_it_says("the running gateway does not answer");
+    old.process.signal(Signal::CONT);
+    new.wait_until_it_says("does not take over while");
+    assert!(old.log("handing over").is_empty() && connection.is_alive());
+
+    old.process.kill();
+    let new = Gateway::of(new, &node.launch);
+    new.logged("ready");
+    let connection = new.connect("a.example");
+    let restarted = node.pod("old").start();
+    assert_eq!(restarted.get("/readyz"), (200, "ready\n".into()));
+    assert!(connection.is_alive());
+}
+
+#[cfg(debug_assertions)]
+#[test]
+fn a_stand_by_takes_back_from_a_successor_that_breaks_down_and_the_two_do_not_take_turns() {
+    let node = Node::new();
+    let [(old, old_panics), (new, new_panics)] = ["old", "new"].map(|name| faulty_pod(&node, name));
+    let mut old = old.start();
+    let connection = old.connect("a.example");
+    // This task runs only while its process serves, so each instance looks healthy again once it has handed over.
+    fs::write(&new_panics, "the admin port").unwrap();
+    let new = Gateway::of(new.spawn(), &node.launch);
+    new.process.wait_until_it_says("broke down while it served");
+    becomes(|| probe(&old, "old"), ready(""));
+    assert_eq!((probe(&old, "new").0, old.active()), (1, 1));
+
+    fs::write(old_panics, "the admin port").unwrap();
+    // The fifth panic comes a dozen of the other's looks after the third.
+    eventually("the old one has been broken for a while", || old.log("restarting a task that panicked").len() >= 5);
+    assert_eq!(old.log("handing over").len(), 1);
+
+    fs::remove_file(new_panics).unwrap();
+    old.process.signal(Signal::TERM);
+    assert_eq!(old.process.wait(), Some(0));
+    becomes(|| probe(&new, "new"), ready(""));
+    assert!(connection.is_alive());
+}
+
+#[test]
 fn it_needs_an_instance_name() {
     let (status, said) = Node::new().launch.fail();
     assert_eq!(status, 2);
