@@ -6,12 +6,20 @@ use serde_json::{Value, json};
 
 use crate::rig::{
     kubernetes::{Cluster, annotated, object, slice},
-    process::{Finished, command},
+    process::{Finished, command, run_with_input},
     *,
 };
 
 fn helm(cluster: &Cluster, words: &str) -> Finished {
     run(cluster.as_admin(&format!("helm {words}")).current_dir(repository("deploy/helm")))
+}
+
+/// A template's one object, as Argo CD would render it: with no cluster to look at.
+fn rendered(template: &str, values: &Value) -> Value {
+    let mut helm = command(&format!("helm template snigate snigate --show-only=templates/{template}.yaml --values=-"));
+    let yaml = run_with_input(helm.current_dir(repository("deploy/helm")), &values.to_string()).success();
+    let mut to_json = command("kubectl patch --local --filename=- --type=merge --patch={} --output=json");
+    serde_json::from_str(&run_with_input(to_json.env("KUBECONFIG", "/dev/null"), &yaml).success()).unwrap()
 }
 
 fn restricted_cluster() -> Cluster {
@@ -216,4 +224,61 @@ fn the_services_move_to_the_endpoint_pods_once_some_are_ready_and_those_keep_the
         upgrade("takeOver.endpointImage=pause");
         assert_eq!(image(), "pause");
     });
+}
+
+#[test]
+fn without_a_cluster_to_look_at_the_services_select_the_endpoint_pods_only_when_told_to() {
+    let selector = |opt_in: Value| {
+        let values = json!({"takeOver": {"enabled": true, "selectEndpointPods": opt_in}});
+        rendered("service", &values)["spec"]["selector"].take()
+    };
+    let gateways = json!({"app.kubernetes.io/name": "snigate", "app.kubernetes.io/instance": "snigate"});
+    // Null removes the key, as `--reuse-values` from a chart without it does.
+    assert_eq!([selector(json!(false)), selector(Value::Null)], [gateways.clone(), gateways]);
+    assert_eq!(selector(json!(true)), json!({"snigate.io/endpoint-of": "snigate"}));
+}
+
+#[test]
+fn a_first_install_selects_the_endpoint_pods_in_a_new_namespace_and_with_namespaced_rights() {
+    isolated(|| {
+        let cluster = Cluster::start("team");
+        cluster.kubectl("-n team create role owner --verb=* --resource=*.*");
+        cluster.kubectl("-n team create rolebinding owner --role=owner --user=owner");
+        let namespaced = "--kube-as-user=owner --set=watchNamespaces={team},rbac.clusterScoped=false";
+        for (namespace, flags) in [("fresh", "--create-namespace"), ("team", namespaced)] {
+            helm(&cluster, &format!("install snigate snigate -n {namespace} --set=takeOver.enabled=true {flags}"))
+                .success();
+            let selector = cluster.get(&format!("-n {namespace} service snigate"))["spec"]["selector"].take();
+            assert_eq!(selector, json!({"snigate.io/endpoint-of": "snigate"}));
+        }
+    });
+}
+
+#[test]
+fn endpoint_pods_get_the_pod_labels_but_never_match_the_gateways_selector() {
+    let labels = json!({"team": "data", "app.kubernetes.io/name": "snigate", "snigate.io/endpoint-of": "other"});
+    let mut endpoints = rendered("endpoint", &json!({"takeOver": {"enabled": true}, "podLabels": labels}));
+    let expected = json!({
+        "team": "data",
+        "app.kubernetes.io/name": "snigate-endpoint",
+        "app.kubernetes.io/instance": "snigate",
+        "snigate.io/endpoint-of": "snigate",
+    });
+    assert_eq!(endpoints["spec"]["template"]["metadata"]["labels"].take(), expected);
+}
+
+#[test]
+fn a_deployment_has_the_control_volume_only_if_the_values_mount_it() {
+    let mounts = |volume: &str| json!([{"name": volume, "mountPath": "/mnt"}]);
+    let sidecars = |volume| json!([{"name": "plain"}, {"name": "sidecar", "volumeMounts": mounts(volume)}]);
+    for (volume, is_kept, directory) in [("control", true, "/run/snigate"), ("config", false, "/dev/shm/snigate")] {
+        for (key, value) in [("initContainers", sidecars(volume)), ("extraVolumeMounts", mounts(volume))] {
+            let pod =
+                rendered("workload", &json!({"kind": "Deployment", key: value}))["spec"]["template"]["spec"].take();
+            let container = &pod["containers"][0];
+            assert_eq!(container["env"][0]["value"], format!("{directory}/control.sock"));
+            assert_eq!(container["volumeMounts"][1]["mountPath"] == "/run/snigate", is_kept);
+            assert_eq!(pod["volumes"][1]["emptyDir"].is_object(), is_kept);
+        }
+    }
 }

@@ -139,6 +139,9 @@ takeOver:
   # Its image: any snigate image, or registry.k8s.io/pause:3.10. Default: the gateway's image when these pods first
   # worked, which new nodes must still be able to pull. A change rolls them, and can cost each node a few seconds.
   endpointImage: ""
+  # For `helm template` and Argo CD, which cannot see whether those pods are ready. Set it once they are, or on a first
+  # install. Until then the Services select the gateway's pods, and a rollout can refuse new clients.
+  selectEndpointPods: false
 
 # The next three are for a Deployment.
 replicas: 3
@@ -181,6 +184,7 @@ nodeSelector:
 tolerations: []
 affinity: {}
 priorityClassName: ""
+# With takeOver, the endpoint pods get them too, and a change rolls those.
 podLabels: {}
 podAnnotations: {}
 initContainers: []

@@ -48,12 +48,42 @@ true
 {{- end -}}
 {{- end -}}
 
+{{/*
+Not empty if `lookup` reaches a cluster, which it does not under `helm template` and Argo CD. A list from a cluster is
+never an empty map, even with no items or no such namespace, and needs no rights outside the namespace.
+*/}}
+{{- define "snigate.seesCluster" -}}
+{{- if or (lookup "apps/v1" "DaemonSet" .Release.Namespace (include "snigate.fullname" .)) (lookup "apps/v1" "DaemonSet" .Release.Namespace "") -}}
+true
+{{- end -}}
+{{- end -}}
+
+{{/* Without a cluster to look at, only the user can tell that the endpoint pods are there to be selected. */}}
 {{- define "snigate.serviceSelector" -}}
-{{- if and .Values.takeOver.enabled (not (include "snigate.awaitsEndpointPods" .)) -}}
+{{- $optedIn := dig "selectEndpointPods" false .Values.takeOver -}}
+{{- if and .Values.takeOver.enabled (or $optedIn (include "snigate.seesCluster" .)) (not (include "snigate.awaitsEndpointPods" .)) -}}
 {{ include "snigate.endpointLabel" . }}
 {{- else -}}
 {{ include "snigate.selectorLabels" . }}
 {{- end -}}
+{{- end -}}
+
+{{/* `podLabels`, without those that the chart's selectors rely on. */}}
+{{- define "snigate.podLabels" -}}
+{{- with omit .Values.podLabels "app.kubernetes.io/name" "app.kubernetes.io/instance" "snigate.io/endpoint-of" -}}
+{{ toYaml . }}
+{{- end -}}
+{{- end -}}
+
+{{/*
+Not empty if the pod has the `control` volume. `kubectl drain` refuses to evict a pod with an emptyDir, so a Deployment
+has it only if the values mount it.
+*/}}
+{{- define "snigate.hasControlVolume" -}}
+{{- $mounts := .Values.extraVolumeMounts | default list -}}
+{{- range .Values.initContainers }}{{ $mounts = concat $mounts (.volumeMounts | default list) }}{{ end -}}
+{{- if ne .Values.kind "Deployment" }}true{{ end -}}
+{{- range $mounts }}{{ if eq (toString .name) "control" }}true{{ end }}{{ end -}}
 {{- end -}}
 
 {{/* What decides where a pod runs, and lets it pull its image. */}}

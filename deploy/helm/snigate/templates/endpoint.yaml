@@ -41,6 +41,9 @@ spec:
         app.kubernetes.io/name: snigate-endpoint
         app.kubernetes.io/instance: {{ .Release.Name | quote }}
         {{- include "snigate.endpointLabel" . | nindent 8 }}
+        {{- with include "snigate.podLabels" . }}
+        {{- . | nindent 8 }}
+        {{- end }}
     spec:
       hostNetwork: true
       serviceAccountName: {{ include "snigate.serviceAccountName" . }}

@@ -1,6 +1,7 @@
 {{- include "snigate.validate" . }}
 {{- $takeOver := .Values.takeOver.enabled }}
 {{- $deployment := eq .Values.kind "Deployment" }}
+{{- $controlVolume := not (empty (include "snigate.hasControlVolume" .)) }}
 apiVersion: apps/v1
 kind: {{ .Values.kind }}
 metadata:
@@ -25,8 +26,8 @@ spec:
         {{- if not $takeOver }}
         {{- include "snigate.endpointLabel" . | nindent 8 }}
         {{- end }}
-        {{- with omit .Values.podLabels "app.kubernetes.io/name" "app.kubernetes.io/instance" "snigate.io/endpoint-of" }}
-        {{- toYaml . | nindent 8 }}
+        {{- with include "snigate.podLabels" . }}
+        {{- . | nindent 8 }}
         {{- end }}
       annotations:
         {{- /* The listeners are the only part of the config file that needs a new process. */}}
@@ -110,8 +111,8 @@ spec:
             {{- end }}
           env:
             - name: SNIGATE_CONTROL
-              {{- /* `kubectl drain` refuses to evict a pod with an emptyDir, and every pod can write to /dev/shm. */}}
-              value: {{ $deployment | ternary "/dev/shm/snigate" "/run/snigate" }}/control.sock
+              {{- /* Every pod can write to /dev/shm. */}}
+              value: {{ $controlVolume | ternary "/run/snigate" "/dev/shm/snigate" }}/control.sock
             - name: NODE_NAME
               valueFrom:
                 fieldRef:
@@ -193,7 +194,7 @@ spec:
             - name: config
               mountPath: /etc/snigate
               readOnly: true
-            {{- if not $deployment }}
+            {{- if $controlVolume }}
             - name: control
               mountPath: /run/snigate
             {{- end }}
@@ -209,7 +210,7 @@ spec:
           hostPath:
             path: {{ .Values.takeOver.hostPath | default (printf "/run/snigate/%s/%s" .Release.Namespace (include "snigate.fullname" .)) | quote }}
             type: DirectoryOrCreate
-        {{- else if not $deployment }}
+        {{- else if $controlVolume }}
         - name: control
           emptyDir:
             medium: Memory
