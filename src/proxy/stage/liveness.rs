@@ -120,6 +120,10 @@ impl Liveness {
         Finding::Unanswered(contact.silence.saturating_sub(quiet).min(waited))
     }
 
+    pub fn awaits(&self, side: Side) -> bool {
+        self.0[side as usize].awaited_since.is_some()
+    }
+
     pub fn needs_checkup(&self) -> bool {
         self.0
             .iter()

@@ -28,6 +28,8 @@ const TAIL_PATIENCE: Duration = Duration::from_secs(3);
 const TAIL_POLL: Duration = Duration::from_millis(5);
 /// How often a session with something going on has its queues and its peers looked at. An idle one has no timer.
 const CHECKUP_INTERVAL: Duration = Duration::from_secs(1);
+/// Thousands of consumers may be stalled for hours, and nothing about them changes.
+const CHECKUP_INTERVAL_WHILE_STALLED: Duration = Duration::from_secs(4);
 const CHECKUP_INTERVAL_WHILE_SILENT: Duration = Duration::from_millis(250);
 
 pub struct Session {
@@ -190,7 +192,7 @@ impl Session {
     pub fn ping_backend(&mut self, now: Tick) {
         if let Some(timeout) = self.timeouts.dead_backend {
             self.liveness.ping_backend(&self.relay, timeout, now);
-            self.checkup_at.get_or_insert(now + CHECKUP_INTERVAL);
+            self.check_up_soon(now);
         }
     }
 
@@ -240,7 +242,12 @@ impl Session {
         }
         moved().for_each(|(from, _)| self.liveness.note_written(from.other(), now));
         (self.mark, self.last_progress) = (mark, now);
-        self.checkup_at.get_or_insert(now + CHECKUP_INTERVAL);
+        self.check_up_soon(now);
+    }
+
+    fn check_up_soon(&mut self, now: Tick) {
+        let soon = now + CHECKUP_INTERVAL;
+        self.checkup_at = Some(self.checkup_at.map_or(soon, |planned| planned.min(soon)));
     }
 
     fn check_up(&mut self, context: &mut Context) {
@@ -250,7 +257,9 @@ impl Session {
             self.endpoint.health.note_heard(now - CHECKUP_INTERVAL);
         }
         let has_queues = self.queues.check_up(&mut self.relay, &mut self.slot, memory, &mut context.buffers);
-        let mut interval = CHECKUP_INTERVAL;
+        let is_stalled =
+            now.since(self.last_progress) > CHECKUP_INTERVAL_WHILE_STALLED && !self.liveness.awaits(Side::Backend);
+        let mut interval = if is_stalled { CHECKUP_INTERVAL_WHILE_STALLED } else { CHECKUP_INTERVAL };
 
         if let Finding::Unanswered(silence) = self.liveness.check_up(Side::Client, &self.relay, None, now)
             && silence >= LOST_AFTER
