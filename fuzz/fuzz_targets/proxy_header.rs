@@ -1,7 +1,10 @@
 //! A header that parses does so in any cutting, and says the same when it is written again.
 #![no_main]
 
-use snigate::{model::policy::ProxyVersion, wire::proxy_header::{Header, encode, parse}};
+use snigate::{
+    model::policy::ProxyVersion,
+    wire::proxy_header::{Header, encode, parse},
+};
 
 libfuzzer_sys::fuzz_target!(|wire: &[u8]| {
     let Header::Complete { length, addresses } = parse(wire) else { return };
