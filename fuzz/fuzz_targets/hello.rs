@@ -15,7 +15,7 @@ libfuzzer_sys::fuzz_target!(|input: &[u8]| {
         // More bytes may give a better hint.
         (Hello::Rejected(cut), Hello::Rejected(whole)) => {
             assert_eq!(cut.reason, whole.reason);
-            assert!(!whole.hint.contains(char::is_control));
+            assert!(!whole.problem.to_string().contains(char::is_control));
         }
         (cut, whole) => assert_eq!(cut, whole),
     }
