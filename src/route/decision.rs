@@ -97,7 +97,7 @@ impl Routing {
         let limits = match &candidates {
             Ok(candidates) if access.is_ok() && !new.is_dry_run => {
                 limits.admit(&stats, client.ip(), policy, now).map(|mut slot| {
-                    slot.await_answer(hello);
+                    slot.await_answer(hello, now);
                     // Its dial will most likely hang until the timeout.
                     if candidates.iter().all(|candidate| candidate.health.is_failing()) {
                         slot.mark_unpromising();

@@ -13,7 +13,7 @@ use std::{
 use crate::{
     explain::assert_fails,
     rig::{
-        client::{dial, hello_with, random_hello, read_rest, reset, server_name},
+        client::{hello_with, random_hello, read_rest, reset, server_name},
         *,
     },
 };
@@ -175,7 +175,7 @@ fn attempts_abandoned_on_a_hung_backend_leave_room_for_other_routes() {
 fn hop(to: Arc<OnceLock<SocketAddr>>, count: Arc<AtomicUsize>) -> Backend {
     Backend::serving("127.0.0.1:0", 4096, move |client| {
         count.fetch_add(1, Relaxed);
-        let onward = dial(*to.wait());
+        let onward = TcpStream::connect(to.wait())?;
         let pass = |mut from: &TcpStream, mut to: &TcpStream| {
             _ = io::copy(&mut from, &mut to);
             _ = to.shutdown(Shutdown::Both);

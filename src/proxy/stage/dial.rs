@@ -117,13 +117,13 @@ impl Dial {
     }
 
     pub fn advance(mut self: Box<Self>, handle: Handle, context: &mut Context) -> Next {
+        if self.preread.client.hung_up {
+            self.slot.mark_abandoned();
+        }
         if self.preread.client.take_error().is_err() {
             let route = self.slot.route.clone();
             let refusal = Reason::ConnectFailed.because("the client gave up before an endpoint answered");
             return Next::Refuse(self.give_up(handle, context), Some(route), refusal);
-        }
-        if self.preread.client.hung_up {
-            self.slot.mark_unpromising();
         }
         while let Some((attempt, phase)) = self.attempt.take().or_else(|| self.next_attempt(handle, context)) {
             let step = self.step(&attempt, phase, handle, context);

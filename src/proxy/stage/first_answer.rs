@@ -42,8 +42,10 @@ impl FirstAnswer {
             return;
         }
         if relay.stream(Side::Client).hung_up {
+            if !relay.stream(Side::Backend).hung_up {
+                slot.mark_abandoned();
+            }
             // Whatever the backend does from here on may be its answer to that.
-            slot.mark_unpromising();
             *self = Self::Overdue;
         }
         let Self::Due { at, is_owed } = *self else { return };

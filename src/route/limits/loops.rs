@@ -20,6 +20,8 @@ use crate::{model::host::HostName, sys::clock::Tick};
 
 const DEPTH: u32 = 8;
 const HOLD: Duration = Duration::from_millis(500);
+/// How long a verdict, and a copy that was abandoned, are remembered.
+const MEMORY: Duration = Duration::from_secs(2);
 const SHARDS: usize = 16;
 const HARMLESS_REMEMBERED: usize = 1024;
 
@@ -34,23 +36,40 @@ pub enum LoopCheck {
     Loop,
 }
 
+/// What became of one copy.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fate {
+    Answered,
+    /// Its client left before the backend did.
+    Abandoned,
+    Failed,
+}
+
 #[derive(Debug)]
 pub struct LoopGuard {
     hasher: RandomState,
     /// Only workers take these locks.
-    unanswered: [Mutex<HashMap<HelloKey, Copies>>; SHARDS],
+    unanswered: [Mutex<Shard>; SHARDS],
     /// Recent hellos that proved to be in no loop. Each overwrites the one before in its place.
     harmless: Box<[AtomicU64]>,
 }
 
 #[derive(Debug, Default)]
+struct Shard {
+    hellos: HashMap<HelloKey, Copies>,
+    next_sweep: Tick,
+}
+
+#[derive(Debug, Default)]
 struct Copies {
-    count: u32,
+    open: u32,
+    /// Those whose clients left still count: a loop runs on at its tip while its tail is closed behind it.
+    abandoned: u32,
+    last_seen: Tick,
     /// Whose copy is held, and since when.
     held: Option<(SocketAddr, Tick)>,
     /// We have repeated it ourselves, so several copies at once prove nothing.
     has_branched: bool,
-    is_loop: bool,
 }
 
 impl Default for LoopGuard {
@@ -67,49 +86,60 @@ impl LoopGuard {
 
     pub fn check(&self, hello: HelloKey, client: SocketAddr, now: Tick) -> LoopCheck {
         let mut shard = self.shard(hello).lock();
-        let Some(copies) = shard.get_mut(&hello) else {
+        if now >= shard.next_sweep {
+            shard.hellos.retain(|_, copies| copies.open > 0 || now.since(copies.last_seen) < MEMORY);
+            shard.next_sweep = now + MEMORY;
+        }
+        let Some(copies) = shard.hellos.get_mut(&hello) else {
             return LoopCheck::Pass;
         };
-        // While the chain unwinds, each link may try its next endpoint. That must not start it again.
-        if copies.is_loop {
-            return LoopCheck::Loop;
+        copies.last_seen = now;
+        if copies.held.is_some_and(|(_, since)| now >= since + HOLD + MEMORY) {
+            *copies = Copies { open: copies.open, last_seen: now, ..Copies::default() };
         }
-        if copies.count < DEPTH || self.harmless_place(hello).load(Relaxed) == hello.0.get() {
+        let is_deep = copies.open + copies.abandoned >= DEPTH || copies.held.is_some();
+        if !is_deep || self.harmless_place(hello).load(Relaxed) == hello.0.get() {
             return LoopCheck::Pass;
         }
         let (holder, since) = *copies.held.get_or_insert((client, now));
+        // While the chain unwinds, each link may try its next endpoint. That must not start it again.
+        if now >= since + HOLD {
+            return LoopCheck::Loop;
+        }
         if holder != client && !copies.has_branched {
             self.harmless_place(hello).store(hello.0.get(), Relaxed);
             return LoopCheck::Pass;
         }
-        copies.is_loop = now >= since + HOLD;
-        if copies.is_loop { LoopCheck::Loop } else { LoopCheck::Hold }
+        LoopCheck::Hold
     }
 
-    pub(super) fn enter(&self, hello: HelloKey) {
-        self.shard(hello).lock().entry(hello).or_default().count += 1;
+    pub(super) fn enter(&self, hello: HelloKey, now: Tick) {
+        let mut shard = self.shard(hello).lock();
+        let copies = shard.hellos.entry(hello).or_default();
+        (copies.open, copies.last_seen) = (copies.open + 1, now);
     }
 
     pub(super) fn note_branch(&self, hello: HelloKey) {
-        if let Some(copies) = self.shard(hello).lock().get_mut(&hello) {
+        if let Some(copies) = self.shard(hello).lock().hellos.get_mut(&hello) {
             copies.has_branched = true;
         }
     }
 
-    pub(super) fn leave(&self, hello: HelloKey, was_answered: bool) {
-        if was_answered {
+    pub(super) fn leave(&self, hello: HelloKey, fate: Fate) {
+        if fate == Fate::Answered {
             self.harmless_place(hello).store(hello.0.get(), Relaxed);
         }
-        if let Entry::Occupied(mut copies) = self.shard(hello).lock().entry(hello) {
-            copies.get_mut().count -= 1;
-            copies.get_mut().is_loop &= !was_answered;
-            if copies.get().count == 0 {
-                copies.remove();
+        if let Entry::Occupied(mut entry) = self.shard(hello).lock().hellos.entry(hello) {
+            let copies = entry.get_mut();
+            copies.open -= 1;
+            copies.abandoned = copies.abandoned.saturating_add((fate == Fate::Abandoned).into()).min(DEPTH);
+            if copies.open + copies.abandoned == 0 && copies.held.is_none() {
+                entry.remove();
             }
         }
     }
 
-    fn shard(&self, hello: HelloKey) -> &Mutex<HashMap<HelloKey, Copies>> {
+    fn shard(&self, hello: HelloKey) -> &Mutex<Shard> {
         &self.unanswered[hello.0.get() as usize % SHARDS]
     }
 
@@ -128,7 +158,7 @@ mod tests {
         let hello = guard.key(7, None);
         for port in 0..DEPTH as u16 {
             assert_eq!(check(&guard, hello, port, Duration::ZERO), LoopCheck::Pass);
-            guard.enter(hello);
+            guard.enter(hello, Tick::default());
         }
         assert_eq!(check(&guard, hello, 100, Duration::ZERO), LoopCheck::Hold);
         (guard, hello)
@@ -139,24 +169,37 @@ mod tests {
     }
 
     #[test]
-    fn a_chain_that_stops_when_its_tip_is_held_is_a_loop_until_it_has_unwound() {
+    fn a_chain_that_stops_when_its_tip_is_held_is_a_loop_for_a_while() {
         let (guard, hello) = at_depth();
         assert_eq!(check(&guard, hello, 100, HOLD), LoopCheck::Loop);
         for _ in 0..DEPTH {
             assert_eq!(check(&guard, hello, 101, HOLD), LoopCheck::Loop);
-            guard.leave(hello, false);
+            guard.leave(hello, Fate::Failed);
         }
-        assert_eq!(check(&guard, hello, 101, HOLD), LoopCheck::Pass);
+        assert_eq!(check(&guard, hello, 101, HOLD + MEMORY), LoopCheck::Pass);
+    }
+
+    #[test]
+    fn copies_count_after_their_clients_have_left_and_not_after_their_backend_has_failed() {
+        for (fate, next) in [(Fate::Abandoned, LoopCheck::Hold), (Fate::Failed, LoopCheck::Pass)] {
+            let guard = LoopGuard::default();
+            let hello = guard.key(7, None);
+            for _ in 0..DEPTH {
+                guard.enter(hello, Tick::default());
+                guard.leave(hello, fate);
+            }
+            assert_eq!(check(&guard, hello, 1, Duration::ZERO), next);
+        }
     }
 
     #[test]
     fn another_copy_or_an_answer_shows_a_replay() {
         let (guard, hello) = at_depth();
-        assert_eq!([101, 100].map(|port| check(&guard, hello, port, HOLD)), [LoopCheck::Pass, LoopCheck::Pass]);
+        assert_eq!([101, 100].map(|port| check(&guard, hello, port, HOLD / 2)), [LoopCheck::Pass, LoopCheck::Pass]);
 
         let (guard, hello) = at_depth();
-        guard.leave(hello, true);
-        guard.enter(hello);
+        guard.leave(hello, Fate::Answered);
+        guard.enter(hello, Tick::default());
         assert_eq!(check(&guard, hello, 100, HOLD), LoopCheck::Pass);
     }
 }

@@ -5,8 +5,11 @@ use std::{
     sync::{Arc, atomic::Ordering::Relaxed},
 };
 
-use super::{Clients, Limits, loops::HelloKey};
-use crate::route::RouteStats;
+use super::{
+    Clients, Limits,
+    loops::{Fate, HelloKey},
+};
+use crate::{route::RouteStats, sys::clock::Tick};
 
 #[derive(Debug)]
 pub struct Slot {
@@ -15,6 +18,7 @@ pub struct Slot {
     client: IpAddr,
     is_under_caps: bool,
     is_unpromising: bool,
+    is_abandoned: bool,
     unanswered_hello: Option<HelloKey>,
     socket_memory: u32,
 }
@@ -30,21 +34,28 @@ impl Slot {
             client,
             is_under_caps: true,
             is_unpromising: false,
+            is_abandoned: false,
             unanswered_hello: None,
             socket_memory: 0,
         }
     }
 
-    pub(in crate::route) fn await_answer(&mut self, hello: Option<HelloKey>) {
+    pub(in crate::route) fn await_answer(&mut self, hello: Option<HelloKey>, now: Tick) {
         if let Some(hello) = hello {
-            self.limits.loops.enter(hello);
+            self.limits.loops.enter(hello, now);
         }
         self.unanswered_hello = hello;
     }
 
     /// For a connection whose backend has not answered and is unlikely to. A route may hold only a share of those.
-    pub fn mark_unpromising(&mut self) {
+    pub(in crate::route) fn mark_unpromising(&mut self) {
         self.set_unpromising(true);
+    }
+
+    /// The client has hung up, and the backend has neither answered nor closed.
+    pub fn mark_abandoned(&mut self) {
+        self.is_abandoned = true;
+        self.mark_unpromising();
     }
 
     /// Its ClientHello goes to another endpoint while the first may still be passing it on.
@@ -57,7 +68,7 @@ impl Slot {
     pub fn note_answered(&mut self) {
         self.set_unpromising(false);
         if let Some(hello) = self.unanswered_hello.take() {
-            self.limits.loops.leave(hello, true);
+            self.limits.loops.leave(hello, Fate::Answered);
         }
     }
 
@@ -95,7 +106,7 @@ impl Drop for Slot {
         self.set_unpromising(false);
         self.set_socket_memory(0);
         if let Some(hello) = self.unanswered_hello {
-            self.limits.loops.leave(hello, false);
+            self.limits.loops.leave(hello, if self.is_abandoned { Fate::Abandoned } else { Fate::Failed });
         }
         self.limits.active.fetch_sub(1, Relaxed);
     }
