@@ -93,9 +93,9 @@ fn settled(gateway: &Gateway) -> u64 {
     queued_in_kernel()
 }
 
-fn read_all(consumers: &[Consumer]) {
+fn read_all(consumers: &[Consumer], at_once: usize) {
     thread::scope(|scope| {
-        for some in consumers.chunks(consumers.len().div_ceil(8)) {
+        for some in consumers.chunks(consumers.len().div_ceil(at_once)) {
             scope.spawn(|| some.iter().for_each(Consumer::read));
         }
     });
@@ -120,7 +120,7 @@ fn five_thousand_stalled_consumers_fit_in_512_mib_and_each_gets_every_byte() {
         healthy.fetch();
         Consumer::of(&gateway).fetch();
 
-        read_all(&consumers);
+        read_all(&consumers, 8);
         assert_eq!(gateway.ended("memory_pressure"), 0);
         becomes(|| gateway.metric("snigate_socket_memory_bytes"), 0);
     });
@@ -146,7 +146,9 @@ fn consumers_whose_windows_had_grown_are_bounded_too_and_stay_so_across_a_take_o
             gateway.metric("snigate_socket_memory_bytes") >= queued_in_kernel() * 9 / 10
         });
         assert!(settled(&gateway) <= 64 << 20);
-        read_all(&consumers);
+        // What did not fit a shrunk window comes with the broker's next retransmission, which backs off for as long as
+        // the consumer stalls. Read one after another, each would make the rest wait longer.
+        read_all(&consumers, consumers.len());
 
         // With room again, a connection that was bounded goes back to splicing.
         becomes(|| gateway.metric("snigate_socket_memory_bytes"), 0);
@@ -219,7 +221,7 @@ fn stalled_consumers_leave_the_pipes_to_those_who_read() {
             (0..8).for_each(|_| healthy.read());
             gateway.metric("snigate_spliced_bytes_total") > spliced + (8 << 20)
         });
-        read_all(&stalled);
+        read_all(&stalled, 8);
     });
 }
 
