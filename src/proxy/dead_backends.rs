@@ -7,7 +7,6 @@ use std::{net::SocketAddr, sync::Arc, time::Duration};
 
 use foldhash::HashSet;
 use futures::{FutureExt, StreamExt, stream::FuturesUnordered};
-use rustix::io::Errno;
 use tokio::{
     net::TcpStream,
     sync::{Mutex, mpsc},
@@ -61,15 +60,13 @@ impl Proxy {
         let lasts = LONGEST_PROBE.min(timeout / 2);
         if silence >= timeout && health.take_unreachable(now - 2 * lasts) {
             endpoint.note_failure(route, DialError::Vanished, now);
-            for mailbox in &self.mailboxes {
-                mailbox.post(move |worker| {
-                    worker.update_sessions(|session, _| {
-                        if session.endpoint.address == address {
-                            session.note_dead_backend(silence);
-                        }
-                    });
+            self.post_to_all(move |worker| {
+                worker.update_sessions(|session, _| {
+                    if session.endpoint.address == address {
+                        session.note_dead_backend(silence);
+                    }
                 });
-            }
+            });
         } else if silence + lasts >= timeout && health.begin_probe(now, lasts) {
             _ = self.probes.requests.send(Probe { address, health: health.clone(), lasts });
         }
@@ -104,16 +101,13 @@ impl Proxy {
         if doubtful.is_empty() {
             return;
         }
-        for mailbox in &self.mailboxes {
-            let doubtful = doubtful.clone();
-            mailbox.post(move |worker| {
-                worker.update_sessions(|session, context| {
-                    if doubtful.contains(&session.endpoint.address) {
-                        session.ping_backend(context.now);
-                    }
-                });
+        self.post_to_all(move |worker| {
+            worker.update_sessions(|session, context| {
+                if doubtful.contains(&session.endpoint.address) {
+                    session.ping_backend(context.now);
+                }
             });
-        }
+        });
     }
 }
 
@@ -142,7 +136,7 @@ impl Probe {
         let dials = futures::future::select_ok((0..SYNS_PER_PROBE).map(|nth| dial(nth).boxed()));
         let error = match timeout(self.lasts, dials).await {
             Ok(Ok((handshake, _))) => return self.health.note_answer(Tick::now(), handshake),
-            Ok(Err(error)) => Errno::from_io_error(&error).unwrap_or(Errno::IO).into(),
+            Ok(Err(error)) => error.into(),
             Err(_) => DialError::TimedOut,
         };
         if error.is_the_endpoints_fault() {

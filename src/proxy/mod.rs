@@ -153,6 +153,10 @@ impl Proxy {
         self.mailboxes.iter().map(|mailbox| mailbox.load.load(Relaxed)).sum()
     }
 
+    fn post_to_all(&self, job: impl FnOnce(&mut Worker) + Clone + Send + 'static) {
+        self.mailboxes.iter().for_each(|mailbox| mailbox.post(job.clone()));
+    }
+
     async fn ask_all<R: Send + 'static>(&self, job: impl FnOnce(&mut Worker) -> R + Clone + Send + 'static) -> Vec<R> {
         futures::future::join_all(self.mailboxes.iter().map(|mailbox| mailbox.ask(job.clone()))).await
     }

@@ -1,5 +1,7 @@
 //! Why an endpoint did not serve a client, and what to do about it.
 
+use std::io;
+
 use rustix::io::Errno;
 
 use crate::model::{
@@ -34,13 +36,18 @@ impl From<Errno> for DialError {
     }
 }
 
+impl From<io::Error> for DialError {
+    fn from(error: io::Error) -> Self {
+        Errno::from_io_error(&error).unwrap_or(Errno::IO).into()
+    }
+}
+
 impl DialError {
     pub fn is_the_endpoints_fault(self) -> bool {
         !matches!(self, Self::NoLocalPort | Self::Exhausted(_))
     }
 
     pub fn problem(self) -> Problem {
-        let check_the_network = "check the network between the gateway and the backend";
         match self {
             Self::Refused => {
                 Problem::new("the connection was refused", "check that the backend is up and listens on this port")
@@ -49,7 +56,9 @@ impl DialError {
                 "no answer within connectTimeout",
                 "look for a NetworkPolicy (Strimzi's networkPolicyPeers) or a firewall that drops the gateway's packets",
             ),
-            Self::Network(error) => Problem::new(error.to_string(), check_the_network),
+            Self::Network(error) => {
+                Problem::new(error.to_string(), "check the network between the gateway and the backend")
+            }
             Self::ClosedEarly => Problem::new(
                 "it accepted the connection and closed it without a byte",
                 "check the backend's log and its connection limits; for TLS clients, turn TLS on at the backend or route to its TLS port",

@@ -7,7 +7,6 @@ use std::{
     time::{Duration, Instant},
 };
 
-use rustix::io::Errno;
 use rustls::pki_types::ServerName;
 use tokio::{io::AsyncWriteExt, net::TcpStream, time::timeout};
 use tokio_rustls::TlsConnector;
@@ -60,7 +59,7 @@ async fn dial(address: SocketAddr, policy: &Policy) -> Result<TcpStream, DialErr
     };
     let connected =
         timeout(policy.connect_timeout.min(LONGEST_DIAL), connect).await.map_err(|_| DialError::TimedOut)?;
-    connected.map_err(|error: io::Error| Errno::from_io_error(&error).unwrap_or(Errno::IO).into())
+    connected.map_err(io::Error::into)
 }
 
 /// An error is one after which a client would be sent to the next endpoint.

@@ -15,11 +15,11 @@ impl Worker {
         let (proxy, now) = (&self.context.proxy, self.context.now);
         let memory = &proxy.limits.socket_memory;
         if memory.take_sweep(now) {
-            proxy.mailboxes.iter().for_each(|mailbox| mailbox.post(Self::tighten_all));
+            proxy.post_to_all(Self::tighten_all);
         }
         if memory.take_shed(now) {
             let (used, limit) = (memory.used(), memory.limit());
-            proxy.mailboxes.iter().for_each(|mailbox| mailbox.post(move |worker| worker.shed_memory(used, limit)));
+            proxy.post_to_all(move |worker| worker.shed_memory(used, limit));
         }
     }
 
